@@ -1,0 +1,44 @@
+"""Ulna runs trained neural networks on machine code that it generates for each one.
+
+import ulna
+
+network = ulna.load("model.tflite")
+(scores,) = network.run(image)
+"""
+
+from typing import Any
+
+from ulna.formats import Source, read
+from ulna.graph import (
+    BackendError,
+    Error,
+    Graph,
+    InputError,
+    ModelError,
+    Quantization,
+    TensorInfo,
+    UnsupportedError,
+)
+from ulna.runtime.network import Network, compile
+from ulna.runtime.partition import Placement
+
+__all__ = [
+    "BackendError",
+    "Error",
+    "Graph",
+    "InputError",
+    "ModelError",
+    "Network",
+    "Placement",
+    "Quantization",
+    "TensorInfo",
+    "UnsupportedError",
+    "compile",
+    "load",
+    "read",
+]
+
+
+def load(source: Source, *backends: Any, **options: Any) -> Network:
+    """`read` a model from a path or from bytes, then `compile` it with these arguments."""
+    return compile(read(source), *backends, **options)

@@ -1,0 +1,65 @@
+"""Finds backends by name: the built-in ones, and those in the entry-point group `ulna.backends`."""
+
+import pkgutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ulna.backends import Backend, Options, Refused, Supported, Workload
+from ulna.graph import BackendError, Graph, Node
+
+DEFAULT = ("CpuAcc", "CpuRef")
+_BUILT_IN = {
+    "CpuAcc": "ulna.backends.cpu.backend:CpuAcc",
+    "CpuRef": "ulna.backends.reference:CpuRef",
+}
+
+
+@dataclass(frozen=True)
+class Absent:
+    """Stands in for a backend that cannot work here, and refuses every node with the reason."""
+
+    name: str
+    description: str
+
+    def supports(self, node: Node) -> Supported | Refused:
+        return Refused(self.description)
+
+    def compile(self, subgraph: Graph, options: Options) -> Workload:
+        raise BackendError(self.description, subject=self.name)
+
+
+def installed() -> dict[str, str]:
+    """The name of every backend, with the `module:class` that makes it."""
+    from importlib.metadata import entry_points  # Slow, so the built-in names go without it.
+
+    plugins = {point.name: point.value for point in entry_points(group="ulna.backends")}
+    return _BUILT_IN | {name: plugins[name] for name in sorted(plugins.keys() - _BUILT_IN)}
+
+
+def find(name: str) -> Backend:
+    """The backend with this name, in any letter case."""
+    for listing in _BUILT_IN.copy, installed:
+        for known, target in listing().items():
+            if known.lower() == name.strip().lower():
+                return _start(known, target)
+    raise BackendError(f"there is no backend {name!r}", f"choose from {', '.join(installed())}")
+
+
+def choose(names: str | Sequence[str]) -> list[Backend]:
+    """The backends with these names, in order. At least one must be able to work."""
+    listed = names.split(",") if isinstance(names, str) else names
+    backends = list({backend.name: backend for backend in map(find, listed)}.values())
+    if all(isinstance(backend, Absent) for backend in backends):
+        reasons = "; ".join(f"{backend.name}: {backend.description}" for backend in backends)
+        raise BackendError(reasons or "no backend was named", "add CpuRef to the backends")
+    return backends
+
+
+def _start(name: str, target: str) -> Backend:
+    try:
+        backend: Backend = pkgutil.resolve_name(target)()
+    except BackendError as error:
+        return Absent(name, str(error))
+    except Exception as error:  # Another package's fault must not stop the other backends.
+        return Absent(name, f"it failed to start ({type(error).__name__}: {error})")
+    return backend

@@ -1,0 +1,61 @@
+"""Tensor types, the graph and the errors: the vocabulary of every other package."""
+
+from ulna.graph.errors import (
+    BackendError,
+    Error,
+    InputError,
+    ModelError,
+    UnsupportedError,
+    blame,
+    require,
+)
+from ulna.graph.graph import Graph, State, ancestors, attribute, suggest
+from ulna.graph.node import Layer, Node, Op, Operand, Undetermined, Value, constant
+from ulna.graph.types import (
+    BOOL,
+    FLOAT32,
+    INT32,
+    INT64,
+    Array,
+    DType,
+    Element,
+    OpenShape,
+    Quantization,
+    Shape,
+    TensorInfo,
+    show_shape,
+)
+
+__all__ = [
+    "BOOL",
+    "FLOAT32",
+    "INT32",
+    "INT64",
+    "Array",
+    "BackendError",
+    "DType",
+    "Element",
+    "Error",
+    "Graph",
+    "InputError",
+    "Layer",
+    "ModelError",
+    "Node",
+    "Op",
+    "OpenShape",
+    "Operand",
+    "Quantization",
+    "Shape",
+    "State",
+    "TensorInfo",
+    "Undetermined",
+    "UnsupportedError",
+    "Value",
+    "ancestors",
+    "attribute",
+    "blame",
+    "constant",
+    "require",
+    "show_shape",
+    "suggest",
+]

@@ -1,0 +1,53 @@
+"""The errors that Ulna raises. Each says what is wrong, where, and what to do about it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class Error(Exception):
+    """Base of every error that Ulna raises on purpose.
+
+    It reads as `subject: cause; remedy`. Code that knows only the cause raises without a
+    subject, and the caller that knows the layer or the file adds it with `blame`.
+    """
+
+    def __init__(self, cause: str, remedy: str = "", subject: str = "") -> None:
+        super().__init__(cause)
+        self.cause, self.remedy, self.subject = cause, remedy, subject
+
+    def __str__(self) -> str:
+        subject = f"{self.subject}: " if self.subject else ""
+        remedy = f"; {self.remedy}" if self.remedy else ""
+        return subject + self.cause + remedy
+
+
+class ModelError(Error):
+    """A file cannot be read, or a graph is inconsistent."""
+
+
+class UnsupportedError(Error):
+    """A valid model needs things that Ulna or the chosen backends lack. All are named at once."""
+
+
+class InputError(Error):
+    """An input, or an argument that describes one, does not fit the network."""
+
+
+class BackendError(Error):
+    """A backend is unknown, absent from this machine, or has failed."""
+
+
+@contextmanager
+def blame(subject: object) -> Iterator[None]:
+    """Name `subject` in any error from the block that names nothing yet."""
+    try:
+        yield
+    except Error as error:
+        error.subject = error.subject or str(subject)
+        raise
+
+
+def require(condition: object, cause: str, remedy: str = "") -> None:
+    """Raise `ModelError` unless `condition` holds."""
+    if not condition:
+        raise ModelError(cause, remedy)

@@ -1,0 +1,114 @@
+"""A network as a whole."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from ulna.graph.errors import InputError
+from ulna.graph.node import Layer, Node, Value
+from ulna.graph.types import Array
+
+
+@dataclass(frozen=True)
+class State:
+    """A tensor that is kept between runs: each run reads `before` and leaves `after`."""
+
+    before: Value
+    after: Value
+    initial: Array
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Graph:
+    """A network: the nodes that lead from `inputs` to `outputs`.
+
+    A graph is never changed; a pass returns a new one. A graph nested in an op sees nothing of
+    the outer one but its own inputs.
+    """
+
+    inputs: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+    state: tuple[State, ...] = ()
+    #: Values of the file that no output needs, kept so that they can be asked for or saved.
+    unused: tuple[Value, ...] = ()
+    #: The model's named entry points, whose inputs and outputs go by the signature's names.
+    signatures: Mapping[str, Graph] = field(default_factory=dict)
+
+    @property
+    def sources(self) -> tuple[Value, ...]:
+        """Everything that a run is given: the inputs, then the state."""
+        return self.inputs + tuple(state.before for state in self.state)
+
+    @property
+    def results(self) -> tuple[Value, ...]:
+        """Everything that a run leaves: the outputs, then the state."""
+        return self.outputs + tuple(state.after for state in self.state)
+
+    @cached_property
+    def nodes(self) -> tuple[Node, ...]:
+        """Every node, each after those that feed it."""
+        sources = set(self.sources)
+        return tuple(ancestors(self.results + self.unused, stop=sources.__contains__))
+
+    @cached_property
+    def consumers(self) -> Mapping[Value, Sequence[Node]]:
+        """The nodes that read each value, once for each time that they read it."""
+        consumers = defaultdict(list)
+        for node in self.nodes:
+            for value in node.operands:
+                consumers[value].append(node)
+        return consumers
+
+    @cached_property
+    def layers(self) -> tuple[Layer, ...]:
+        """The layers of the user's model that the nodes come from, in the model's order."""
+        layers = dict.fromkeys(layer for node in self.nodes for layer in node.layers)
+        return tuple(sorted(layers, key=lambda layer: layer.position))
+
+    def cut(self, names: Sequence[str]) -> Graph:
+        """The part of the graph that computes the tensors with these names."""
+        values = [value for node in self.nodes for value in (*node.operands, *node.outputs)]
+        named = {value.name: value for value in (*values, *self.inputs, *self.outputs)}
+        named.pop("", None)
+        for name in names:
+            if name not in named:
+                raise InputError(f"the model has no tensor {name!r}", suggest(name, named))
+        return replace(self, outputs=tuple(named[name] for name in names), unused=())
+
+    def __repr__(self) -> str:
+        inputs, outputs = (
+            ", ".join(str(value.info) for value in values) for values in (self.inputs, self.outputs)
+        )
+        return f"<Graph of {len(self.layers)} layers from {inputs} to {outputs}>"
+
+
+def ancestors(values: Iterable[Value], stop: Callable[[Value], bool]) -> list[Node]:
+    """The nodes behind `values`, in running order, going no further back than `stop` allows."""
+    found: set[Node] = set()
+    pending = list(values)
+    while pending:
+        value = pending.pop()
+        if value.producer is not None and value.producer not in found and not stop(value):
+            found.add(value.producer)
+            pending += value.producer.operands
+    return sorted(found, key=lambda node: node.serial)
+
+
+def attribute(values: Iterable[Value], layers: tuple[Layer, ...]) -> None:
+    """Record `layers` as the source of the new nodes behind `values`: those that have none."""
+    for node in ancestors(
+        values, stop=lambda value: bool(value.producer and value.producer.layers)
+    ):
+        node.layers = layers
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A remedy for a name that is not among `known`."""
+    import difflib  # Slow to import, and only an error needs it.
+
+    names = list(known)
+    closest = names if len(names) <= 6 else difflib.get_close_matches(name, names, 3, cutoff=0)
+    return f"try {' or '.join(map(repr, closest))}" if closest else "there is none to choose from"

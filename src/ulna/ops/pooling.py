@@ -1,0 +1,70 @@
+"""Pooling over a sliding window. Padding never contributes a value."""
+
+import functools
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from ulna.graph import Array, Element, Shape, Value, require
+from ulna.ops.checks import per_tensor, require_numbers
+from ulna.ops.reduction import lowest
+from ulna.ops.rounding import Sums
+from ulna.ops.sliding import Sliding
+
+
+@dataclass(frozen=True)
+class Pool(Sliding):
+    """An op that reduces a window of each channel of `[batch, *space, channels]`."""
+
+    window: Shape
+
+    def infer(self, x: Value) -> Shape:
+        output = self.geometry(x.shape, self.window).output
+        return (x.shape[0], *output, x.shape[-1])
+
+
+@dataclass(frozen=True)
+class MaxPool(Pool):
+    """The largest entry in each window."""
+
+    def element(self, x: Value) -> Element:
+        require(x.element.real.dtype.kind in "fiu", f"cannot pool {x.element}")
+        return per_tensor(x)
+
+    def evaluate(self, x: Value) -> Array:
+        entries = x.array if x.element.is_integer else x.real
+        taps = self.geometry(x.shape, self.window).taps(entries, fill=lowest(entries.dtype))
+        return functools.reduce(np.maximum, (seen for _, seen in taps))
+
+
+@dataclass(frozen=True)
+class AveragePool(Pool):
+    """The mean of the entries in each window, or 0 if it is all padding.
+
+    To count padding in the mean, pad the input first.
+    """
+
+    converts: ClassVar[bool] = True
+
+    def element(self, x: Value) -> Element:
+        require_numbers(x)
+        return per_tensor(x)
+
+    def unit(self, x: Value) -> Array:
+        """What each window's sum is multiplied by, shaped `[*space, 1]`."""
+        geometry = self.geometry(x.shape, self.window)
+        counts = []
+        for axis, size in enumerate(x.shape[1:-1]):
+            starts = np.arange(geometry.output[axis]) * geometry.strides[axis]
+            taps = np.arange(self.window[axis]) * geometry.dilations[axis]
+            places = starts[:, None] + taps - geometry.padding[axis][0]
+            counts.append(((places >= 0) & (places < size)).sum(axis=1))
+        count = np.maximum(functools.reduce(np.multiply.outer, counts), 1)[..., None]
+        return np.asarray(x.element.scale() / count.astype(x.element.real.dtype))
+
+    def evaluate(self, x: Value) -> Array | Sums:
+        entries = x.centred if x.quantization else x.real
+        taps = self.geometry(x.shape, self.window).taps(entries, fill=0)
+        total = functools.reduce(np.add, (seen for _, seen in taps))
+        return Sums(total, self.unit(x)) if x.quantization else total * self.unit(x)

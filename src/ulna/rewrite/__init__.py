@@ -1,0 +1,11 @@
+"""Graph-to-graph passes that serve every backend."""
+
+from collections.abc import Sequence
+
+from ulna.graph import Graph, Shape
+from ulna.rewrite.specialise import expand_composites, specialise
+
+
+def prepare(graph: Graph, shapes: Sequence[Shape], optimize: bool = True) -> Graph:
+    """The graph as backends get it: for these input shapes, and of core ops alone."""
+    return expand_composites(specialise(graph, shapes))

@@ -1,0 +1,98 @@
+"""Checks what a user passes to `run`. Nothing is reinterpreted; what does not fit is explained."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ulna.graph import Array, InputError, Shape, TensorInfo, show_shape, suggest
+
+
+def arrange(arguments: Sequence[Any], inputs: Sequence[TensorInfo]) -> list[Array]:
+    """The arguments of `run` as arrays of the right types and shapes, in the order of `inputs`."""
+    names = [info.name for info in inputs]
+    if len(arguments) == 1 and isinstance(arguments[0], Mapping):
+        (named,) = arguments
+        check_names(named, names)
+        if missing := [name for name in names if name not in named]:
+            raise InputError(f"no array was given for {', '.join(map(repr, missing))}")
+        arguments = [named[name] for name in names]
+    elif len(arguments) == 1 and _is_list_of_arrays(arguments[0]):
+        (arguments,) = arguments
+    if len(arguments) != len(inputs):
+        raise InputError(
+            f"got {len(arguments)} arrays, but the network has {len(inputs)} inputs",
+            f"pass {', '.join(map(str, inputs)) or 'none'}",
+        )
+    return [_checked(argument, info) for argument, info in zip(arguments, inputs, strict=True)]
+
+
+def check_names(given: Mapping[str, object], names: Sequence[str]) -> None:
+    """Check that every key of `given` names an input."""
+    for name in given:
+        if name not in names:
+            raise InputError(f"the model has no input {name!r}", suggest(str(name), names))
+
+
+def _is_list_of_arrays(argument: object) -> bool:
+    listed = isinstance(argument, list | tuple) and argument
+    return bool(listed) and all(isinstance(entry, np.ndarray) for entry in listed or ())
+
+
+def _checked(argument: Any, info: TensorInfo) -> Array:
+    subject = f"input {info.name!r}"
+    try:
+        array = np.asarray(argument)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"this is no array ({error})", subject=subject) from error
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder("="))
+    hints = [_shape_hint(array.shape, info), _type_hint(array, info)]
+    if any(hints):
+        got = f"{array.dtype} {show_shape(array.shape)}"
+        cause = f"got {got}, but expected {info.dtype} {show_shape(info.shape)}"
+        raise InputError(cause, "; ".join(filter(None, hints)), subject)
+    return array
+
+
+def _fits(shape: Shape, info: TensorInfo) -> bool:
+    """Whether the shape is the input's, but for open axes and the batch."""
+    first = 1 if len(shape) > 1 else 0
+    sizes = zip(shape[first:], info.shape[first:], strict=False)
+    return len(shape) == len(info.shape) and all(wanted in (None, size) for size, wanted in sizes)
+
+
+def _shape_hint(shape: Shape, info: TensorInfo) -> str:
+    if _fits(shape, info):
+        return ""
+    if _fits((1, *shape), info):
+        return "add a batch axis with array[None]"
+    batch, batched = ("[None]", (1, *shape)) if len(shape) < len(info.shape) else ("", shape)
+    axes = range(len(batched))
+    for layout, order in ("first", (0, *axes[2:], 1)), ("last", (0, *axes[-1:], *axes[1:-1])):
+        if len(batched) > 2 and _fits(tuple(batched[axis] for axis in order), info):
+            return (
+                f"the layout looks swapped, with channels {layout} "
+                f"({'NCHW for NHWC' if layout == 'first' else 'NHWC for NCHW'}): "
+                f"pass array{batch}.transpose{order}"
+            )
+    if math.prod(shape) == math.prod(size or 1 for size in info.shape):
+        return "reshape it, if its entries are in the right order"
+    return "resize it, or compile the model for it with shapes="
+
+
+def _type_hint(array: Array, info: TensorInfo) -> str:
+    if array.dtype == info.dtype:
+        return ""
+    if info.quantization and array.dtype.kind == "f":
+        limits, parameters = np.iinfo(info.dtype), info.quantization
+        return (
+            f"quantise real values first: np.clip(np.rint(array / {parameters.scale}) + "
+            f"{parameters.zero_point}, {limits.min}, {limits.max}).astype(np.{info.dtype})"
+        )
+    if array.dtype == np.uint8 and info.dtype == np.int8:
+        return "for pixels, subtract 128: (array.astype(int) - 128).astype(np.int8)"
+    if array.dtype == np.uint8 and info.dtype.kind == "f":
+        return f"convert it to {info.dtype}, scaled as it was when the model was trained"
+    return f"convert it with array.astype(np.{info.dtype})"

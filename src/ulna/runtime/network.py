@@ -1,0 +1,182 @@
+"""A compiled network, and `compile`, which makes one."""
+
+import operator
+import threading
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from ulna.backends import Options, registry
+from ulna.graph import Array, Graph, InputError, ModelError, Shape, TensorInfo, show_shape, suggest
+from ulna.runtime.batching import Specialisation, specialise
+from ulna.runtime.cores import default_threads
+from ulna.runtime.executable import KEPT_SPECIALISATIONS, Compiler, Runner
+from ulna.runtime.inputs import arrange, check_names
+from ulna.runtime.partition import Placement, Preferences
+
+_signature = operator.attrgetter("shape", "dtype", "__class__")
+
+
+class Network:
+    """A model that is ready to run. `ulna.load` and `ulna.compile` make one."""
+
+    def __init__(self, graph: Graph, compiler: Compiler, shapes: Mapping[str, Shape]) -> None:
+        self._graph, self._compiler = graph, compiler
+        self._lock = threading.RLock()
+        self._specialisations: dict[tuple[Shape, ...], Specialisation] = {}
+        #: The runner for each kind of arguments that has passed the checks, to skip them next time.
+        self._checked: dict[Hashable, Runner] = {}
+        self.reset_state()
+
+        #: The model's inputs, in the order that `run` takes them.
+        self.inputs = tuple(
+            replace(value.info, shape=shapes.get(value.name, value.info.shape))
+            for value in graph.inputs
+        )
+        #: The model's outputs, in the order that `run` returns them.
+        self.outputs = tuple(value.info for value in graph.outputs)
+        self._accepted = [
+            _reopened(info, value.info)
+            for info, value in zip(self.inputs, graph.inputs, strict=True)
+        ]
+        first = [shapes.get(value.name, value.known_shape) for value in graph.inputs]
+        known = tuple(shape for shape in first if shape is not None)
+        if len(known) == len(first):
+            found = self._specialisation(known).output_shapes
+            if all(None not in info.shape for info in self.inputs):
+                self.outputs = tuple(
+                    info if shape is None else replace(info, shape=shape)
+                    for info, shape in zip(self.outputs, found, strict=True)
+                )
+
+    @property
+    def placement(self) -> tuple[Placement, ...]:
+        """Where each layer runs, in the model's order, but for those that were folded away.
+
+        Layers whose shapes wait for the first `run` are listed after it.
+        """
+        placed = self._compiler.placement
+        return tuple(placed[layer] for layer in sorted(placed, key=lambda layer: layer.position))
+
+    def run(self, *inputs: ArrayLike | Mapping[str, ArrayLike]) -> list[Array]:
+        """Run on arrays in the order of `inputs`, or on one mapping from their names.
+
+        Returns new arrays in the order of `outputs`. Arrays may have any strides and any batch
+        size, but must have the model's types. Many threads may call this at once.
+        """
+        arrays: Any = inputs
+        try:
+            runner = self._checked[tuple(map(_signature, arrays))]
+        except (KeyError, AttributeError, TypeError):
+            runner = None
+        if runner is None:
+            arrays, runner = self._check(inputs)
+        return runner(arrays)
+
+    def reset_state(self) -> None:
+        """Put the model's variables and recurrent state back to how they started."""
+        with self._lock:
+            self._state = [state.initial for state in self._graph.state]
+
+    def _check(self, arguments: Sequence[Any]) -> tuple[list[Array], Runner]:
+        arrays = arrange(arguments, self._accepted)
+        signature = tuple(map(_signature, arrays))
+        if (runner := self._checked.get(signature)) is None:
+            with self._lock:
+                runner = self._specialisation(tuple(array.shape for array in arrays)).run
+                runner = self._checked[signature] = self._with_state(runner)
+        return arrays, runner
+
+    def _with_state(self, runner: Runner) -> Runner:
+        count = len(self.outputs)
+
+        def run(arrays: Sequence[Array]) -> list[Array]:
+            with self._lock:
+                results = runner([*arrays, *self._state])
+                self._state = results[count:]
+            return results[:count]
+
+        return run if self._graph.state else runner
+
+    def _specialisation(self, shapes: tuple[Shape, ...]) -> Specialisation:
+        kept = self._specialisations
+        if shapes not in kept:
+            try:
+                kept[shapes] = specialise(self._graph, shapes, self._compiler)
+            except ModelError as error:
+                if shapes == tuple(value.known_shape for value in self._graph.inputs):
+                    raise
+                pairs = zip(self.inputs, shapes, strict=True)
+                given = ", ".join(f"{info.name!r} {show_shape(shape)}" for info, shape in pairs)
+                remedy = f"the model cannot take {given}"
+                raise InputError(error.cause, remedy, error.subject) from error
+            if len(kept) > KEPT_SPECIALISATIONS:
+                del kept[next(iter(kept))]
+                self._checked = {}
+        return kept[shapes]
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(map(str, infos)) for infos in (self.inputs, self.outputs))
+        return f"<Network from {inputs} to {outputs}>"
+
+
+def _reopened(chosen: TensorInfo, declared: TensorInfo) -> TensorInfo:
+    """The input as it was compiled, but with the axes open that the model leaves open."""
+    sizes = zip(chosen.shape, declared.shape, strict=True)
+    return replace(chosen, shape=tuple(None if old is None else new for new, old in sizes))
+
+
+def compile(
+    graph: Graph,
+    backends: str | Sequence[str] = registry.DEFAULT,
+    *,
+    threads: int | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    outputs: str | Sequence[str] | None = None,
+    optimize: bool = True,
+    pin: Mapping[str, str] | None = None,
+) -> Network:
+    """Compile a graph for this machine.
+
+    Args:
+        graph: From `ulna.read` or a `ulna.Builder`.
+        backends: Names in order of preference. A layer goes to the first that can run it.
+        threads: By default, the cores that this process may use, up to 4.
+        shapes: Input shapes by name, in place of the model's.
+        outputs: Names of tensors to return in place of the model's outputs.
+        optimize: `False` skips the rewrites, so that they can be checked.
+        pin: The backend that each named layer must run on.
+    """
+    if not isinstance(graph, Graph):
+        raise ModelError(f"compile takes a graph, not {type(graph).__name__}", "use ulna.load")
+    if threads is not None and not 1 <= threads <= 256:
+        raise InputError(f"cannot run on {threads} threads", "choose from 1 to 256")
+    layers = [layer.name for layer in graph.layers] if pin else []
+    for name in pin or ():
+        if name not in layers:
+            raise InputError(f"the model has no layer {name!r} to pin", suggest(name, layers))
+    chosen = registry.choose(backends)
+    pinned = {layer: registry.find(name) for layer, name in (pin or {}).items()}
+    wanted = Preferences(chosen, pinned, Options(threads or default_threads()))
+    if outputs is not None:
+        graph = graph.cut([outputs] if isinstance(outputs, str) else outputs)
+    return Network(graph, Compiler(wanted, optimize), _checked_shapes(graph, shapes or {}))
+
+
+def _checked_shapes(graph: Graph, shapes: Mapping[str, Sequence[int]]) -> dict[str, Shape]:
+    inputs = {value.name: value.info for value in graph.inputs}
+    check_names(shapes, list(inputs))
+    checked = {}
+    for name, shape in shapes.items():
+        declared = inputs[name].shape
+        try:
+            checked[name] = tuple(map(operator.index, shape))
+            sound = len(shape) == len(declared) and min(shape, default=0) >= 0
+        except TypeError:
+            sound = False
+        if not sound:
+            remedy = f"give a size from 0 up for each axis of {show_shape(declared)}"
+            raise InputError(f"{shape} is not a shape for it", remedy, f"input {name!r}")
+    return checked
