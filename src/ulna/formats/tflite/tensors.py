@@ -10,7 +10,7 @@ from ulna.graph import Element, Quantization, Value, blame, require
 
 _TYPE_NAMES = names(tflite.TensorType)
 _NUMPY_TYPES = {
-    "BOOL",
+    *("BOOL", "COMPLEX64", "COMPLEX128"),
     *("FLOAT16", "FLOAT32", "FLOAT64"),
     *("INT8", "INT16", "INT32", "INT64"),
     *("UINT8", "UINT16", "UINT32", "UINT64"),
