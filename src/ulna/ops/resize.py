@@ -1,0 +1,72 @@
+"""Resampling of the spatial axes of `[batch, *space, channels]`."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from ulna.graph import FLOAT32, Array, Element, Value, require
+from ulna.ops.checks import per_tensor
+from ulna.ops.composite import Composite
+from ulna.ops.elementwise import Convert, add, multiply, round_even, subtract
+from ulna.ops.indexing import Gather
+
+
+@dataclass(frozen=True)
+class Resize(Composite):
+    """Resamples an image to the spatial size `size`, one axis at a time from the last.
+
+    Output pixel `i` lies at `i * old / new` in the input, unless a flag says otherwise.
+    """
+
+    converts: ClassVar[bool] = True
+
+    method: Literal["nearest", "linear"] = "nearest"
+    #: The first and last pixels of both images coincide.
+    align_corners: bool = False
+    #: A pixel's place is its centre, half a step on from its index.
+    half_pixel: bool = False
+
+    def element(self, x: Value, size: Value) -> Element:
+        if self.method == "linear":
+            require(x.element.real.dtype.kind in "fiu", f"cannot interpolate {x.element}")
+            both = self.align_corners and self.half_pixel
+            require(not both, "corners cannot be aligned between half-pixel centres")
+        return per_tensor(x)
+
+    def expand(self, x: Value, size: Value) -> Value:
+        require(
+            size.size == x.rank - 2 and min(size.integers + x.shape[1:-1], default=0) > 0,
+            f"cannot resize an image of shape {x.shape} to {size.integers}",
+        )
+        axes = list(enumerate(size.integers, 1))[::-1]
+        if self.method == "nearest":
+            for axis, length in axes:
+                x = self._pick(x, axis, length)
+            return x
+        whole_numbers = x.element.real.is_integer
+        for axis, length in axes:
+            if length != x.shape[axis]:
+                x = self._blend(x, axis, length)
+        return round_even(x) if whole_numbers and x.element.is_float else x
+
+    def _places(self, old: int, new: int) -> Array:
+        """Where each output pixel lies. Float32 decides near ties as the model's trainer did."""
+        shrink = int(self.align_corners and new > 1)
+        ratio = np.float32(old - shrink) / np.float32(new - shrink)
+        return np.asarray((np.arange(new, dtype=np.float32) + self.half_pixel / 2) * ratio)
+
+    def _pick(self, x: Value, axis: int, length: int) -> Value:
+        old = x.shape[axis]
+        places = self._places(old, length).astype(np.float64) + self.align_corners / 2
+        sources = places.clip(max=old - 1).astype(np.int32)
+        return x if np.array_equal(sources, range(old)) else Gather(axis)(x, sources)
+
+    def _blend(self, x: Value, axis: int, length: int) -> Value:
+        last = x.shape[axis] - 1
+        places = (self._places(last + 1, length) - self.half_pixel / 2).clip(0, last)
+        real = x.element.real if x.element.is_float else FLOAT32
+        x = x if x.element == real else Convert()(x, into=real)
+        low, high = (Gather(axis)(x, side(places).astype(np.int32)) for side in (np.floor, np.ceil))
+        shares = (places % 1).astype(real.dtype).reshape(length, *[1] * (x.rank - axis - 1))
+        return add(low, multiply(subtract(high, low), shares))
