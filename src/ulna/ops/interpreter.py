@@ -46,6 +46,16 @@ def evaluate_graph(graph: Graph, arrays: Sequence[Array]) -> list[Array]:
     return [known.get(value, value).array for value in graph.results]
 
 
+def inline(graph: Graph, operands: Sequence[Value]) -> list[Value]:
+    """The graph's outputs, from a copy of its nodes that reads these values as its inputs."""
+    known = dict(zip(graph.inputs, operands, strict=True))
+    for node in graph.nodes:
+        with blame(node):
+            bound = node.with_inputs([value and known.get(value, value) for value in node.inputs])
+        known.update(zip(node.outputs, bound.outputs, strict=True))
+    return [known.get(value, value) for value in graph.outputs]
+
+
 def holding(value: Value, array: Array) -> Value:
     """A constant with the type and name of `value`."""
     return Value(value.element, array.shape, array, value.name)

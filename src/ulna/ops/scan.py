@@ -1,11 +1,12 @@
 """A loop with a known number of steps, which is what a recurrent layer expands to."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from ulna.graph import Array, Element, Graph, Op, Shape, Value, require
-from ulna.ops.interpreter import evaluate_graph
+from ulna.ops.interpreter import evaluate_graph, inline
 
 
 @dataclass(frozen=True)
@@ -64,3 +65,24 @@ class Scan(Op):
             for stack, result in zip(stacks, results[first:], strict=True):
                 stack[step] = result
         return carried + stacks
+
+
+def scan(
+    step: Callable[..., Sequence[Value]], carried: Sequence[Value], sequences: Sequence[Value]
+) -> tuple[Value, ...]:
+    """The results of a `Scan` whose body is what `step` makes of the carried tensors and entries.
+
+    Any other value that `step` uses becomes an input that stays the same.
+    """
+    own = [Value(value.element, value.shape) for value in carried]
+    own += [Value(value.element, value.shape[1:]) for value in sequences]
+    traced = Graph(tuple(own), tuple(step(*own)))
+    varying, used = set(own), list(traced.outputs)
+    for node in traced.nodes:
+        if not varying.isdisjoint(node.operands):
+            varying.update(node.outputs)
+            used += node.operands
+    fixed = [value for value in dict.fromkeys(used) if value not in varying and value.data is None]
+    inputs = (*own, *(Value(value.element, value.shape) for value in fixed))
+    body = Graph(inputs, tuple(inline(Graph((*own, *fixed), traced.outputs), inputs)))
+    return Scan(body, len(carried), len(sequences)).apply(*carried, *sequences, *fixed).outputs

@@ -1,0 +1,111 @@
+"""Branches and loops over nested graphs, which take whatever shapes they are given."""
+
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+from ulna.graph import (
+    BOOL,
+    Array,
+    Element,
+    Graph,
+    InputError,
+    Op,
+    Shape,
+    Undetermined,
+    Value,
+    require,
+)
+from ulna.ops.interpreter import evaluate_graph, inline
+
+#: How many trips a loop may make in one run, with those of the loops inside it.
+MOST_TRIPS = 100_000
+_trips_left: ContextVar[Iterator[int] | None] = ContextVar("trips_left", default=None)
+
+
+@dataclass(frozen=True)
+class If(Op):
+    """Runs one of two graphs on the inputs that follow the condition."""
+
+    then: Graph
+    otherwise: Graph
+
+    def chosen(self, condition: Value) -> Graph:
+        return self.then if holds(condition.array) else self.otherwise
+
+    def element(self, condition: Value, *inputs: Value) -> list[Element]:
+        _require_condition(condition)
+        _require_types("the first branch takes", self.then.inputs, inputs)
+        _require_types("the second branch takes", self.otherwise.inputs, inputs)
+        _require_types("the second branch gives", self.otherwise.outputs, self.then.outputs)
+        return [value.element for value in self.then.outputs]
+
+    def infer(self, condition: Value, *inputs: Value) -> list[Shape]:
+        if condition.data is not None:
+            return _shapes(self.chosen(condition), inputs)
+        return _agreed(_shapes(self.then, inputs), _shapes(self.otherwise, inputs))
+
+    def evaluate(self, condition: Value, *inputs: Value) -> list[Array]:
+        return evaluate_graph(self.chosen(condition), [value.array for value in inputs])
+
+
+@dataclass(frozen=True)
+class While(Op):
+    """Replaces its inputs with what `body` makes of them, for as long as `condition` holds."""
+
+    condition: Graph
+    body: Graph
+
+    def element(self, *inputs: Value) -> list[Element]:
+        require(len(self.condition.outputs) == 1, "a loop's condition must have one result")
+        _require_condition(self.condition.outputs[0])
+        _require_types("the loop's condition takes", self.condition.inputs, inputs)
+        _require_types("the loop's body takes", self.body.inputs, inputs)
+        _require_types("the loop's body gives", self.body.outputs, inputs)
+        return [value.element for value in inputs]
+
+    def infer(self, *inputs: Value) -> list[Shape]:
+        return _agreed([value.shape for value in inputs], _shapes(self.body, inputs))
+
+    def evaluate(self, *inputs: Value) -> list[Array]:
+        arrays = [value.array for value in inputs]
+        trips = _trips_left.get() or iter(range(MOST_TRIPS))
+        outer = _trips_left.set(trips)
+        try:
+            while holds(*evaluate_graph(self.condition, arrays)):
+                if next(trips, None) is None:
+                    cause = f"the loop has not ended after {MOST_TRIPS:,} trips"
+                    raise InputError(cause, "check the values that its condition depends on")
+                arrays = evaluate_graph(self.body, arrays)
+        finally:
+            _trips_left.reset(outer)
+        return arrays
+
+
+def holds(condition: Array) -> bool:
+    require(condition.size == 1, f"a condition must be one bool, not {condition.size}")
+    return bool(condition.item())
+
+
+def _require_condition(value: Value) -> None:
+    single = value.known_shape is None or value.size == 1
+    require(value.element == BOOL and single, f"a condition must be one bool, not {value.info}")
+
+
+def _require_types(role: str, got: Sequence[Value], wanted: Sequence[Value]) -> None:
+    types = [[value.element for value in values] for values in (got, wanted)]
+    if types[0] != types[1]:
+        shown = [", ".join(map(str, elements)) for elements in types]
+        require(False, f"{role} ({shown[0]}), not ({shown[1]})")
+
+
+def _shapes(graph: Graph, inputs: Sequence[Value]) -> list[Shape]:
+    """The shapes of the graph's outputs, for any content in these inputs."""
+    blanks = [Value(value.element, value.shape) for value in inputs]
+    return [value.shape for value in inline(graph, blanks)]
+
+
+def _agreed(first: list[Shape], second: list[Shape]) -> list[Shape]:
+    if first != second:
+        raise Undetermined
+    return first

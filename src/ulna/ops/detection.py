@@ -1,0 +1,204 @@
+"""Ops that choose among overlapping boxes, which are `(ymin, xmin, ymax, xmax)`.
+
+Of equal scores, the lowest class and then the lowest box comes first.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ulna.graph import FLOAT32, INT32, Array, Element, Op, Shape, Value, require
+from ulna.ops.checks import per_tensor, require_numbers
+
+#: A longer list of results can only come from a damaged model.
+MOST_DETECTIONS = 1 << 24
+
+
+@dataclass(frozen=True, kw_only=True)
+class DetectionPostProcess(Op):
+    """Decodes an SSD's boxes against their anchors, and keeps the best that do not overlap.
+
+    It takes encodings `[batch, boxes, 4 or more]`, scores `[batch, boxes, classes]` (with or
+    without a first column for the background) and anchors `[boxes, 4]`, all as `(y, x, h, w)`. It
+    gives boxes, classes, scores and their count in float32, filled up with zeros.
+    """
+
+    classes: int
+    max_detections: int
+    #: The least score that a box needs, and the most that it may overlap a better one.
+    score_threshold: float
+    iou_threshold: float
+    #: What the encodings are divided by.
+    scales: tuple[float, float, float, float]
+    #: Regular suppression treats each class apart, and keeps up to `detections_per_class` of each.
+    #: Fast suppression goes by each box's best class, and lists `classes_per_detection` of them.
+    regular: bool = False
+    detections_per_class: int = 100
+    classes_per_detection: int = 1
+
+    def element(self, encodings: Value, scores: Value, anchors: Value) -> list[Element]:
+        for value in encodings, scores, anchors:
+            require_numbers(value)
+            per_tensor(value)
+        counts = self.classes, self.classes_per_detection, self.detections_per_class
+        require(min(counts) > 0, "the numbers of classes and of detections must be positive")
+        _require_length(self.max_detections * self.classes_per_detection)
+        require(0 <= self.iou_threshold <= 1, f"an IoU of {self.iou_threshold} is not from 0 to 1")
+        require(len(self.scales) == 4 and all(self.scales), f"cannot divide by {self.scales}")
+        return [FLOAT32] * 4
+
+    def infer(self, encodings: Value, scores: Value, anchors: Value) -> list[Shape]:
+        require(
+            encodings.rank == 3
+            and encodings.shape[2] >= 4
+            and anchors.shape == (encodings.shape[1], 4)
+            and scores.shape in [(*encodings.shape[:2], self.classes + extra) for extra in (0, 1)],
+            f"encodings {encodings.shape}, scores {scores.shape} and anchors {anchors.shape} "
+            f"are not the same boxes in {self.classes} classes",
+        )
+        rows = (encodings.shape[0], self.max_detections * self.classes_per_detection)
+        return [(*rows, 4), rows, rows, rows[:1]]
+
+    def evaluate(self, encodings: Value, scores: Value, anchors: Value) -> list[Array]:
+        results = [np.zeros(shape, np.float32) for shape in self.infer(encodings, scores, anchors)]
+        for sample in range(encodings.shape[0]):
+            self._detect(sample, encodings, scores, anchors, results)
+        return results
+
+    def _detect(
+        self, sample: int, encodings: Value, scores: Value, anchors: Value, results: list[Array]
+    ) -> None:
+        """Fill in one sample's results. Only the boxes that come up for choice are decoded."""
+
+        def decode(boxes: Array) -> Array:
+            code = _real(encodings.array[sample, boxes, :4], encodings) / np.float32(self.scales)
+            anchor = _real(anchors.array[boxes], anchors)
+            centre = code[:, :2] * anchor[:, 2:] + anchor[:, :2]
+            half = np.exp(code[:, 2:]) * anchor[:, 2:] / 2
+            return np.concatenate([centre - half, centre + half], axis=1)
+
+        stored = scores.array[sample, :, -self.classes :]
+        table = _real(stored.T if self.regular else stored.max(axis=1)[None], scores)
+        classes, boxes, corners = self._suppress(table, decode)
+        if self.regular:
+            classes, stride = classes[:, None], 1
+        else:
+            stride = self.classes_per_detection
+            classes = np.argsort(-_real(stored[boxes], scores), kind="stable")[:, :stride]
+        places = np.arange(len(boxes))[:, None] * stride + np.arange(classes.shape[1])
+        results[0][sample, places] = corners[:, None]
+        results[1][sample, places] = classes
+        results[2][sample, places] = _real(stored[boxes[:, None], classes], scores)
+        results[3][sample] = len(boxes)
+
+    def _suppress(
+        self, scores: Array, decode: Callable[[Array], Array]
+    ) -> tuple[Array, Array, Array]:
+        """The row, the column and the corners of the best boxes, each row suppressed apart."""
+        rows, boxes, corners = np.empty(0, int), np.empty(0, int), np.empty((0, 4), np.float32)
+        quota = self.detections_per_class if self.regular else self.max_detections
+        taken: Counter[int] = Counter()
+        for group in _best_first(scores.ravel(), self.score_threshold):
+            kept = list(range(len(boxes)))
+            new_rows, new_boxes = np.divmod(group, scores.shape[1])
+            new_corners = decode(new_boxes)
+            rows, boxes = np.concatenate([rows, new_rows]), np.concatenate([boxes, new_boxes])
+            corners = np.concatenate([corners, new_corners])
+            clashes = overlaps(corners, new_corners) > self.iou_threshold
+            clashes &= rows[:, None] == new_rows
+            dropped, earlier = clashes[kept].any(axis=0), len(kept)
+            for place, row in enumerate(new_rows.tolist()):
+                if len(kept) < self.max_detections and taken[row] < quota and not dropped[place]:
+                    kept.append(earlier + place)
+                    taken[row] += 1
+                    dropped |= clashes[earlier + place]
+            rows, boxes, corners = rows[kept], boxes[kept], corners[kept]
+            if len(kept) == self.max_detections:
+                break
+        return rows, boxes, corners
+
+
+@dataclass(frozen=True)
+class NonMaxSuppression(Op):
+    """Chooses up to `most` boxes by falling score. Either pair of opposite corners will do.
+
+    A box needs more than the score threshold, and is dropped if its overlap with a chosen one
+    reaches the IoU threshold. A positive `sigma` also lowers the others' scores, by the factor
+    `exp(-overlap^2 / (2 sigma))`. It gives indices and scores, filled up with zeros, and a count.
+    """
+
+    def element(self, boxes: Value, scores: Value, most: Value, *limits: Value) -> list[Element]:
+        require(
+            len(limits) in (2, 3), "needs an IoU threshold, a score threshold and maybe a sigma"
+        )
+        for value in boxes, scores, *limits:
+            require_numbers(value)
+        return [INT32, FLOAT32, INT32]
+
+    def infer(self, boxes: Value, scores: Value, most: Value, *limits: Value) -> list[Shape]:
+        fits = scores.rank == 1 and boxes.shape == (scores.size, 4)
+        require(fits, f"boxes of shape {boxes.shape} do not suit scores of shape {scores.shape}")
+        require(all(value.size == 1 for value in (most, *limits)), "a limit must be one number")
+        _require_length(most.integers[0])
+        return [most.integers, most.integers, ()]
+
+    def evaluate(self, boxes: Value, scores: Value, most: Value, *limits: Value) -> list[Array]:
+        iou_threshold, score_threshold, sigma, *_ = *(value.real.item() for value in limits), 0
+        pairs = boxes.real.reshape(-1, 2, 2)
+        corners = np.concatenate([pairs.min(axis=1), pairs.max(axis=1)], axis=1)
+        indices, chosen = np.zeros(most.integers, np.int32), np.zeros(most.integers, np.float32)
+        left = np.flatnonzero(scores.real > score_threshold)
+        current, count = scores.real[left], 0
+        while left.size and count < len(indices):
+            best = current.argmax()
+            indices[count], chosen[count] = left[best], current[best]
+            count += 1
+            (overlap,) = overlaps(corners[left[best], None], corners[left])
+            if sigma > 0:
+                current = current * np.exp(-0.5 / sigma * overlap * overlap)
+            stays = (overlap < iou_threshold) & (current > score_threshold)
+            stays[best] = False
+            left, current = left[stays], current[stays]
+        return [indices, chosen, np.array(count)]
+
+
+def overlaps(first: Array, second: Array) -> Array:
+    """The intersection over union of every pair of boxes, which is 0 for an empty box."""
+    a, b = first.T[:, :, None], second.T[:, None, :]
+    height = np.maximum(np.minimum(a[2], b[2]) - np.maximum(a[0], b[0]), 0)
+    width = np.maximum(np.minimum(a[3], b[3]) - np.maximum(a[1], b[1]), 0)
+    shared = height * width
+    union = (a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared
+    return np.where(shared > 0, shared / union, 0)
+
+
+def _best_first(scores: Array, threshold: float) -> Iterator[Array]:
+    """The indices of the scores that reach the threshold, best first, in small groups.
+
+    The first groups nearly always suffice, so the rest is sorted only when it is asked for.
+    """
+    passed = scores >= threshold
+    ranked, share = np.where(passed, scores, -np.inf), 48
+    while passed.any():
+        place = max(scores.size - share, 0)
+        best = passed & (ranked >= np.partition(ranked, place)[place])
+        indices = np.flatnonzero(best)
+        indices = indices[np.argsort(-scores[indices], kind="stable")]
+        yield from (indices[start : start + 64] for start in range(0, len(indices), 64))
+        passed &= ~best
+        share *= 8
+
+
+def _real(stored: Array, of: Value) -> Array:
+    """A part of a value's content as real numbers."""
+    entries = stored.astype(np.float32, order="C")
+    if of.quantization:
+        entries -= np.float32(of.element.zero_point())
+        entries *= of.element.scale()
+    return entries
+
+
+def _require_length(count: int) -> None:
+    require(0 <= count <= MOST_DETECTIONS, f"cannot give a list of {count} boxes")
