@@ -1,1 +1,44 @@
-"""The `ulna` command."""
+"""The `ulna` command. Results go to stdout, and notes and errors to stderr."""
+
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from ulna.cli.backends import backends
+from ulna.cli.bench import bench
+from ulna.cli.inspect import inspect
+from ulna.cli.run import run
+from ulna.cli.screen import note
+from ulna.graph import Error
+
+app = typer.Typer(
+    help="Run neural networks on machine code that is generated for each one.",
+    add_completion=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in run, inspect, bench, backends:
+    app.command()(command)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Exit with status 0, or 1 after a mistake, 2 after wrong usage and 130 after Ctrl-C."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # With nothing left to flush at exit, a closed pipe or a full disk is met in here.
+        sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
+    try:
+        app(arguments, prog_name="ulna")
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except (Error, MemoryError) as error:
+        note(f"error: {error}" if str(error) else "error: out of memory")
+        sys.exit(1)
+    except OSError as error:
+        note(f"error: {error.strerror or error}")
+        sys.stdout = open(os.devnull, "w")  # noqa: PTH123, SIM115 - so that exit does not retry
+        sys.exit(1)

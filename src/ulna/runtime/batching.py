@@ -7,11 +7,23 @@ from dataclasses import dataclass
 import numpy as np
 
 from ulna.graph import Array, Graph, InputError, ModelError, OpenShape, Shape
+from ulna.rewrite import prepare
 from ulna.rewrite.batch import rebatch
 from ulna.runtime.executable import Compiler, Runner
 
 #: A batch runs in groups whose largest tensor is about this size, which a core's cache can hold.
 GROUP_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A prepared graph for some input shapes."""
+
+    graph: Graph
+    #: The inputs whose first axis has another size than in the model.
+    places: Sequence[int] = ()
+    #: If this is more than 1, the graph is for a single sample and runs this many times.
+    turns: int = 1
 
 
 @dataclass(frozen=True)
@@ -21,38 +33,54 @@ class Specialisation:
     output_shapes: Sequence[Shape | None]
 
 
-def specialise(graph: Graph, shapes: Sequence[Shape], compiler: Compiler) -> Specialisation:
-    """Compile `graph` for inputs of these shapes."""
-    pairs = list(zip(graph.inputs, shapes, strict=True))
+def fit(graph: Graph, shapes: Sequence[Shape], optimize: bool) -> Fit:
+    """Prepare `graph` for these shapes, without letting the samples of a batch mix."""
     places = [
         place
-        for place, (value, shape) in enumerate(pairs)
-        if len(shape) > 1 and value.known_shape and shape[0] != value.known_shape[0]
+        for place, (value, shape) in enumerate(zip(graph.inputs, shapes, strict=True))
+        if len(shape) > 1 and value.known_shape and value.shape[0] not in (0, shape[0])
     ]
     batches = {(graph.inputs[place].shape[0], shapes[place][0]) for place in places}
+    is_open = all(graph.inputs[place].info.shape[0] is None for place in places)
     if len(batches) != 1:
-        return _whole(compiler.prepare(graph, shapes), compiler)
+        if is_open:
+            return Fit(prepare(graph, shapes, optimize))
+        sizes = (f"{graph.inputs[place].name!r} has {shapes[place][0]}" for place in places)
+        raise InputError(f"the batch sizes differ: {', '.join(sizes)}", "give them all the same")
     ((stored, batch),) = batches
-    if all(graph.inputs[place].info.shape[0] is None for place in places):
+    if is_open:
         # The file says what an open axis means, unless a layer has the stored size baked in.
         with suppress(ModelError):
-            prepared = compiler.prepare(graph, shapes)
+            prepared = prepare(graph, shapes, optimize)
             promises = zip(graph.outputs, prepared.outputs, strict=True)
             if all(_keeps(old.declared_shape, new.known_shape) for old, new in promises):
-                return _grouped(prepared, places, compiler)
+                return Fit(prepared, places)
     base = [
         (stored, *shape[1:]) if place in places else shape for place, shape in enumerate(shapes)
     ]
-    prepared = compiler.prepare(graph, base)
     try:
-        return _grouped(rebatch(prepared, places, batch), places, compiler)
+        prepared = prepare(graph, base, optimize)
+    except ModelError:  # The axis has to change along with others, so it is no batch.
+        return Fit(prepare(graph, shapes, optimize))
+    try:
+        return Fit(rebatch(prepared, places, batch), places)
     except InputError as error:
-        outputs = [value.known_shape or () for value in prepared.outputs]
-        if stored != 1 or not batch or graph.state or any(shape[:1] != (1,) for shape in outputs):
-            error.remedy = f"the model takes a batch of {stored}, not {batch}"
-            raise
-        run = _in_turn([(1, compiler.compile(prepared))] * batch, places)
-        return Specialisation(run, [(batch, *shape[1:]) for shape in outputs])
+        joinable = all((value.known_shape or ())[:1] == (1,) for value in prepared.outputs)
+        if stored == 1 and batch and joinable and not graph.state:
+            return Fit(prepared, places, turns=batch)
+        error.remedy = f"the model takes a batch of {stored}, not {batch}"
+        raise
+
+
+def specialise(graph: Graph, shapes: Sequence[Shape], compiler: Compiler) -> Specialisation:
+    """Compile `graph` for inputs of these shapes."""
+    fitted = fit(graph, shapes, compiler.optimize)
+    prepared, places, turns = fitted.graph, fitted.places, fitted.turns
+    if turns > 1:
+        run = _in_turn([(1, compiler.compile(prepared))] * turns, places)
+        return Specialisation(run, [(turns, *value.shape[1:]) for value in prepared.outputs])
+    run = _grouped(prepared, places, compiler) if places else compiler.compile(prepared)
+    return Specialisation(run, [value.known_shape for value in prepared.outputs])
 
 
 def _keeps(promise: OpenShape | None, shape: Shape | None) -> bool:
@@ -62,29 +90,23 @@ def _keeps(promise: OpenShape | None, shape: Shape | None) -> bool:
     return len(promise) == len(shape) and all(old in (None, new) for old, new in sizes)
 
 
-def _whole(prepared: Graph, compiler: Compiler) -> Specialisation:
-    shapes = [value.known_shape for value in prepared.outputs]
-    return Specialisation(compiler.compile(prepared), shapes)
-
-
-def _grouped(prepared: Graph, places: list[int], compiler: Compiler) -> Specialisation:
+def _grouped(prepared: Graph, places: Sequence[int], compiler: Compiler) -> Runner:
     batch = prepared.inputs[places[0]].shape[0]
     values = [*prepared.inputs, *(node.output for node in prepared.nodes if node.is_determined)]
     largest = max(value.size * value.dtype.itemsize for value in values)
     group = max(GROUP_BYTES * batch // max(largest, 1), 1)
     if batch <= group:
-        return _whole(prepared, compiler)
+        return compiler.compile(prepared)
     sizes = [min(group, batch - start) for start in range(0, batch, group)]
     try:
         graphs = {size: rebatch(prepared, places, size) for size in set(sizes)}
     except InputError:
-        return _whole(prepared, compiler)
+        return compiler.compile(prepared)
     runners = {size: compiler.compile(graph) for size, graph in graphs.items()}
-    run = _in_turn([(size, runners[size]) for size in sizes], places)
-    return Specialisation(run, [value.shape for value in prepared.outputs])
+    return _in_turn([(size, runners[size]) for size in sizes], places)
 
 
-def _in_turn(groups: Sequence[tuple[int, Runner]], places: list[int]) -> Runner:
+def _in_turn(groups: Sequence[tuple[int, Runner]], places: Sequence[int]) -> Runner:
     """Run consecutive groups of samples, each of a size and by a runner, and join the results."""
 
     def run(arrays: Sequence[Array]) -> list[Array]:

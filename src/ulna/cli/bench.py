@@ -1,0 +1,107 @@
+"""`ulna bench`."""
+
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from time import perf_counter
+from typing import Annotated, Any
+
+import numpy as np
+from typer import Option
+
+from ulna.cli import options
+from ulna.cli.screen import note, say, show_bytes, show_json
+from ulna.graph import Array, InputError, Shape, Value
+from ulna.runtime.cores import default_threads
+from ulna.runtime.network import Network
+
+_PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
+_SECONDS, _FEWEST_RUNS = 2, 10
+
+
+def bench(
+    model: options.Model,
+    runs: Annotated[
+        int | None,
+        Option(min=1, metavar="N", help=f"Timed runs. By default, as many as fit in {_SECONDS} s."),
+    ] = None,
+    warmup: Annotated[int, Option(min=0, metavar="N", help="Untimed runs before them.")] = 3,
+    backends: options.Backends = options.DEFAULT_BACKENDS,
+    threads: options.Threads = None,
+    shape: options.Shapes = None,
+    outputs: options.Outputs = None,
+    signature: options.Signature = None,
+    pin: options.Pins = None,
+    as_json: options.Json = False,
+) -> None:
+    """Measure latency, compile time and memory, on random inputs."""
+    started = perf_counter()
+    graph = options.read_graph(model, signature, outputs)
+    was_read = perf_counter()
+    network = options.compile_graph(graph, backends, threads, shape, pin)
+    was_compiled = perf_counter()
+    shapes = options.compiled_shapes(graph, network)
+    if shapes is None:
+        raise InputError("the model has open axes", "pass --shape NAME=SIZES for each input")
+    inputs = list(map(_random, graph.inputs, shapes))
+    note(f"timing {runs} runs" if runs else f"timing for {_SECONDS} s")
+    for _ in range(warmup):
+        network.run(*inputs)
+    times = _milliseconds(network, inputs, runs)
+    options.note_fallback(network)
+    report = {
+        "model": str(model),
+        "shapes": {value.name: shape for value, shape in zip(graph.inputs, shapes, strict=True)},
+        "threads": threads or default_threads(),
+        "layers_by_backend": Counter(record.backend for record in network.placement),
+        "read_ms": (was_read - started) * 1000,
+        "compile_ms": (was_compiled - was_read) * 1000,
+        "runs": len(times),
+        "latency_ms": {
+            **{name: float(np.percentile(times, rank)) for name, rank in _PERCENTILES.items()},
+            "mean": float(np.mean(times)),
+        },
+        "peak_memory_bytes": _peak_memory(),
+    }
+    (show_json if as_json else _show)(report)
+
+
+def _random(value: Value, shape: Shape) -> Array:
+    random = np.random.default_rng(0)
+    if value.element.is_float:
+        return np.asarray(random.random(shape), value.dtype)
+    if value.quantization:
+        limits = np.iinfo(value.dtype)
+        return np.asarray(random.integers(limits.min, limits.max, shape, value.dtype))
+    return np.ones(shape, value.dtype)  # Plain integers may be indices, sizes or loop counts.
+
+
+def _milliseconds(network: Network, inputs: Sequence[Array], runs: int | None) -> list[float]:
+    times: list[float] = []
+    deadline = perf_counter() + (0 if runs else _SECONDS)
+    while len(times) < (runs or _FEWEST_RUNS) or perf_counter() < deadline:
+        started = perf_counter()
+        network.run(*inputs)
+        times.append((perf_counter() - started) * 1000)
+    return times
+
+
+def _peak_memory() -> int | None:
+    """The most bytes that this process has had resident, where the system tells."""
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else peak * 1024
+
+
+def _show(report: dict[str, Any]) -> None:
+    latency = "  ".join(f"{name} {time:.4g}" for name, time in report["latency_ms"].items())
+    placed = (f"{count} on {name}" for name, count in report["layers_by_backend"].items())
+    say(f"latency  {latency}  (ms, over {report['runs']} runs)")
+    say(f"compile  {report['compile_ms']:.0f} ms, after {report['read_ms']:.0f} ms to read")
+    if peak := report["peak_memory_bytes"]:
+        say(f"memory   {show_bytes(peak)} at the peak, for the whole process")
+    say(f"threads  {report['threads']}")
+    say(f"layers   {', '.join(placed) or 'none'}")

@@ -1,0 +1,104 @@
+"""The arguments that the commands share, and the graph and the network that they describe."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, TypeAlias
+
+from typer import Argument, BadParameter, Option
+
+from ulna.backends import registry
+from ulna.cli.screen import note
+from ulna.formats import read
+from ulna.graph import Graph, InputError, Shape, suggest
+from ulna.runtime.network import Network, compile
+
+DEFAULT_BACKENDS = ",".join(registry.DEFAULT)
+
+Model: TypeAlias = Annotated[Path, Argument(metavar="MODEL", help="A model file.", readable=False)]
+Backends: TypeAlias = Annotated[
+    str, Option("--backends", metavar="A,B", help="Backends in order of preference.")
+]
+Threads: TypeAlias = Annotated[
+    int | None,
+    Option("--threads", metavar="N", help="By default, the cores that are available, up to 4."),
+]
+Shapes: TypeAlias = Annotated[
+    list[str] | None,
+    Option("--shape", metavar="NAME=1,2,3", help="An input's shape. May be repeated."),
+]
+Outputs: TypeAlias = Annotated[
+    list[str] | None,
+    Option("--outputs", metavar="A,B", help="Tensors to give in place of the model's outputs."),
+]
+Signature: TypeAlias = Annotated[
+    str | None, Option("--signature", metavar="NAME", help="One of the model's entry points.")
+]
+Pins: TypeAlias = Annotated[
+    list[str] | None,
+    Option("--pin", metavar="LAYER=BACKEND", help="Where a layer must run. May be repeated."),
+]
+Json: TypeAlias = Annotated[bool, Option("--json", help="Report in JSON.")]
+
+
+def read_graph(model: Path, signature: str | None, outputs: Sequence[str] | None) -> Graph:
+    """The part of the model that `--signature` and `--outputs` choose."""
+    graph = read(model)
+    if signature is not None:
+        if signature not in graph.signatures:
+            remedy = suggest(signature, graph.signatures)
+            raise InputError(f"the model has no signature {signature!r}", remedy)
+        graph = graph.signatures[signature]
+    return graph.cut(",".join(outputs).split(",")) if outputs else graph
+
+
+def compile_graph(
+    graph: Graph,
+    backends: str,
+    threads: int | None,
+    shapes: Sequence[str] | None,
+    pins: Sequence[str] | None,
+) -> Network:
+    """Compile as `--backends`, `--threads`, `--shape` and `--pin` say."""
+    return compile(
+        graph,
+        backends,
+        threads=threads,
+        shapes=dict(_shape(text, graph) for text in shapes or ()),
+        pin=dict(map(_pin, pins or ())),
+    )
+
+
+def note_fallback(network: Network) -> None:
+    """Say so if layers did not go to the first backend, which may be why a model is slow."""
+    placement = network.placement
+    if fallen := [record for record in placement if record.refusals]:
+        backend, reason = next(iter(fallen[0].refusals.items()))
+        note(
+            f"{backend} does not run {len(fallen)} of {len(placement)} layers "
+            f"({fallen[0].op}: {reason}); see `ulna inspect`"
+        )
+
+
+def compiled_shapes(graph: Graph, network: Network) -> list[Shape] | None:
+    """The input shapes that the network was built for, unless it waits for its first run."""
+    shapes = [
+        value.known_shape if None in info.shape else tuple(size or 0 for size in info.shape)
+        for value, info in zip(graph.inputs, network.inputs, strict=True)
+    ]
+    known = [shape for shape in shapes if shape is not None]
+    return known if len(known) == len(shapes) else None
+
+
+def _shape(text: str, graph: Graph) -> tuple[str, Shape]:
+    name, _, sizes = text.rpartition("=")
+    entries = [entry.strip() for entry in sizes.split(",")] if sizes else []
+    if not all(map(str.isdecimal, entries)) or not (name or len(graph.inputs) == 1):
+        raise BadParameter(f"{text!r} is not like NAME=1,224,224,3", param_hint="--shape")
+    return name or graph.inputs[0].name, tuple(map(int, entries))
+
+
+def _pin(text: str) -> tuple[str, str]:
+    layer, _, backend = text.rpartition("=")
+    if not layer:
+        raise BadParameter(f"{text!r} is not like LAYER=CpuRef", param_hint="--pin")
+    return layer, backend

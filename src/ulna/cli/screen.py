@@ -1,0 +1,71 @@
+"""Prints reports. Whatever a model or a file has named stays plain text."""
+
+import json
+import math
+import shutil
+import sys
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+
+def plain(text: object) -> str:
+    """The text with line breaks, terminal escapes and other unprintable characters spelled out."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(text))
+
+
+def shorten(name: str) -> str:
+    """On a terminal, the two ends of a long name. Anywhere else, all of it."""
+    half = max(shutil.get_terminal_size().columns // 7, 8)
+    fits = len(name) <= 2 * half + 3 or not sys.stdout.isatty()
+    return name if fits else f"{name[:half]}...{name[-half:]}"
+
+
+def say(text: str = "") -> None:
+    """Print a line of the results."""
+    print(plain(text))
+
+
+def note(text: str) -> None:
+    """Print a line that is no part of the results."""
+    print(plain(text), file=sys.stderr)
+
+
+def table(
+    headings: Sequence[str], rows: Iterable[Sequence[object]], right: Collection[str] = ()
+) -> None:
+    """Print rows in columns. Those headed by a name in `right` hold numbers."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    grid = Table(box=None, pad_edge=False)
+    for heading in headings:
+        grid.add_column(heading, justify="right" if heading in right else "left", overflow="fold")
+    for row in rows:
+        grid.add_row(*(Text(plain(cell)) for cell in row))
+    console = Console(width=None if sys.stdout.isatty() else sys.maxsize)
+    with console.capture() as drawn:
+        console.print(grid)
+    for line in drawn.get().splitlines():
+        print(line.rstrip())
+
+
+def show_json(report: object) -> None:
+    """Print a report as JSON, which has no NaN or infinity: they become null."""
+    print(json.dumps(_finite(report), indent=2, allow_nan=False))
+
+
+def _finite(entry: Any) -> object:
+    if isinstance(entry, dict):
+        return {key: _finite(value) for key, value in entry.items()}
+    if isinstance(entry, list | tuple):
+        return [_finite(value) for value in entry]
+    return None if isinstance(entry, float) and not math.isfinite(entry) else entry
+
+
+def show_bytes(count: int) -> str:
+    """A size such as `3.4 MB`."""
+    for unit, size in ("GB", 10**9), ("MB", 10**6), ("kB", 10**3):
+        if count >= size:
+            return f"{count / size:.1f} {unit}"
+    return f"{count} B"
