@@ -11,6 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ulna.graph import FLOAT32, INT32, INT64, Array, Element, Value, constant
+from ulna.ops.bits import stored
 from ulna.ops.elementwise import (
     Clamp,
     Convert,
@@ -27,9 +28,9 @@ _MANTISSA_BITS, _EXPONENT_BIAS = 23, 127
 
 def steps(x: Value, into: Element = INT32) -> Value:
     """The stored integers of a quantised tensor less their zero point, as plain integers."""
-    stored = Convert()(Reinterpret(Element(x.dtype))(x), into=into)
+    wide = Convert()(stored(x), into=into)
     zero_point = x.element.zero_point()
-    return subtract(stored, constant(zero_point, into.dtype)) if zero_point else stored
+    return subtract(wide, constant(zero_point, into.dtype)) if zero_point else wide
 
 
 def wide_enough(bound: int) -> Element:

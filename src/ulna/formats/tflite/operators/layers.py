@@ -1,37 +1,125 @@
-"""Convolutions, matrix products and pooling."""
+"""Convolutions and matrix products."""
 
+import struct
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
 import tflite
 
 from ulna.formats.tflite.importing import Operator, imports
-from ulna.formats.tflite.schema import Table
-from ulna.graph import UnsupportedError, Value
-from ulna.ops.contraction import Convolution, DepthwiseConvolution, FullyConnected
-from ulna.ops.pooling import AveragePool, MaxPool, Pool
-from ulna.ops.sliding import Padding
+from ulna.formats.tflite.schema import Table, numbers
+from ulna.graph import Element, Quantization, UnsupportedError, Value, require
+from ulna.ops.bits import stored
+from ulna.ops.composite import Composite
+from ulna.ops.contraction import (
+    Convolution,
+    DepthwiseConvolution,
+    FullyConnected,
+    MatMul,
+    TransposedConvolution,
+)
+from ulna.ops.elementwise import Reinterpret
+from ulna.ops.matrices import MatrixTranspose
+from ulna.ops.movement import Reshape, Transpose
+from ulna.ops.sliding import Padding, Sliding
 
-_PADDINGS: dict[int, Padding] = {tflite.Padding.SAME: "same", tflite.Padding.VALID: "valid"}
+PADDINGS: dict[int, Padding] = {tflite.Padding.SAME: "same", tflite.Padding.VALID: "valid"}
 
 
-def _convolve(
-    operator: Operator, op: type[Convolution | DepthwiseConvolution], options: Table
-) -> Value:
-    convolution = op(
-        strides=(options.StrideH(), options.StrideW()),
-        dilations=(options.DilationHFactor(), options.DilationWFactor()),
-        padding=_PADDINGS[options.Padding()],
+def as_weights(weights: Value, reader: Element) -> Value:
+    """Weights as a layer of this type reads them. Early dynamic-range models call int8 uint8."""
+    if not (reader.is_float and weights.dtype == np.uint8 and weights.quantization):
+        return weights
+    symmetric = Quantization(weights.quantization.scale, 0, weights.quantization.axis)
+    return Reinterpret(Element(np.int8, symmetric))(weights)
+
+
+def _operands(
+    x: Value | None, weights: Value | None, bias: Value | None = None
+) -> tuple[Value, Value, Value | None]:
+    require(x and weights, "needs an input and weights")
+    assert x and weights
+    if bias and bias.known_shape is not None and bias.rank != 1:
+        bias = Reshape()(stored(bias), (-1,))
+    return x, as_weights(weights, x.element), bias
+
+
+def _sliding(op: type[Sliding], options: Table, axes: str) -> Sliding:
+    """`op` with the geometry that the options give for the axes of these letters."""
+    return op(
+        strides=tuple(getattr(options, f"Stride{axis}")() for axis in axes),
+        dilations=tuple(getattr(options, f"Dilation{axis}Factor", lambda: 1)() for axis in axes),
+        padding=PADDINGS[options.Padding()],
     )
-    return operator.apply(convolution, fused=options)
 
 
 @imports("CONV_2D")
 def _convolution(operator: Operator) -> Value:
-    return _convolve(operator, Convolution, operator.options("Conv2DOptions"))
+    options = operator.options("Conv2DOptions")
+    op = _sliding(Convolution, options, "HW")
+    return operator.apply(op, *_operands(*operator.given), fused=options)
 
 
 @imports("DEPTHWISE_CONV_2D")
 def _depthwise_convolution(operator: Operator) -> Value:
+    options = operator.options("DepthwiseConv2DOptions")
     # The multiplier follows from the shapes; LiteRT too ignores the option that repeats it.
-    return _convolve(operator, DepthwiseConvolution, operator.options("DepthwiseConv2DOptions"))
+    op = _sliding(DepthwiseConvolution, options, "HW")
+    return operator.apply(op, *_operands(*operator.given), fused=options)
+
+
+@imports("CONV_3D")
+def _convolution_3d(operator: Operator) -> Value:
+    (x, weights, bias), options = _operands(*operator.given), operator.options("Conv3DOptions")
+    filters = Transpose()(weights, (4, 0, 1, 2, 3))
+    return operator.apply(_sliding(Convolution, options, "DHW"), x, filters, bias, fused=options)
+
+
+@dataclass(frozen=True)
+class TransposedConvolutionTo(Sliding, Composite):
+    """`TransposedConvolution` to the image size in `shape`, whose batch size is ignored."""
+
+    converts: ClassVar[bool] = True
+
+    def element(self, x: Value, weights: Value, bias: Value | None, shape: Value) -> Element:
+        return TransposedConvolution().element(x, weights, bias)
+
+    def expand(self, x: Value, weights: Value, bias: Value | None, shape: Value) -> Value:
+        sizes = shape.integers
+        require(
+            self.geometry(sizes, weights.shape[1:-1]).output == x.shape[1:-1]
+            and sizes[-1:] == weights.shape[:1],
+            f"an input of shape {x.shape} and weights {weights.shape} cannot spread to {sizes}",
+        )
+        op = TransposedConvolution(
+            sizes[1:-1], strides=self.strides, dilations=self.dilations, padding=self.padding
+        )
+        return op(x, weights, bias)
+
+
+@imports("TRANSPOSE_CONV")
+def _transposed_convolution(operator: Operator) -> Value:
+    (shape, weights, x, *bias), options = operator.given, operator.options("TransposeConvOptions")
+    op = _sliding(TransposedConvolutionTo, options, "HW")
+    return operator.apply(op, *_operands(x, weights, *bias), shape, fused=options)
+
+
+@imports("CONV_3D_TRANSPOSE")
+def _transposed_convolution_3d(operator: Operator) -> Value:
+    (shape, weights, x, *bias), options = operator.given, operator.options("Conv3DOptions")
+    op = _sliding(TransposedConvolutionTo, options, "DHW")
+    filters = Transpose()(weights, (3, 0, 1, 2, 4))
+    return operator.apply(op, *_operands(x, filters, *bias), shape, fused=options)
+
+
+@imports("Convolution2DTransposeBias")
+def _mediapipe_transposed_convolution(operator: Operator) -> Value:
+    # The options are a C struct, which numbers the paddings from 1.
+    options = bytes(numbers(operator.table, "CustomOptions"))
+    padding, across, down = struct.unpack_from("<3i", options)
+    op = TransposedConvolution(strides=(down, across), padding=PADDINGS[padding - 1])
+    return operator.apply(op)
 
 
 @imports("FULLY_CONNECTED")
@@ -39,24 +127,14 @@ def _fully_connected(operator: Operator) -> Value:
     options = operator.options("FullyConnectedOptions")
     if options.WeightsFormat() != tflite.FullyConnectedOptionsWeightsFormat.DEFAULT:
         raise UnsupportedError("shuffled weights")
-    return operator.apply(FullyConnected(options.KeepNumDims()), fused=options)
+    op = FullyConnected(options.KeepNumDims())
+    return operator.apply(op, *_operands(*operator.given), fused=options)
 
 
-def _pool(operator: Operator, op: type[Pool]) -> Value:
-    options = operator.options("Pool2DOptions")
-    pool = op(
-        window=(options.FilterHeight(), options.FilterWidth()),
-        strides=(options.StrideH(), options.StrideW()),
-        padding=_PADDINGS[options.Padding()],
-    )
-    return operator.apply(pool, fused=options)
-
-
-@imports("AVERAGE_POOL_2D")
-def _average_pool(operator: Operator) -> Value:
-    return _pool(operator, AveragePool)
-
-
-@imports("MAX_POOL_2D")
-def _max_pool(operator: Operator) -> Value:
-    return _pool(operator, MaxPool)
+@imports("BATCH_MATMUL")
+def _matrix_product(operator: Operator) -> Value:
+    (x, weights), options = operator.inputs, operator.options("BatchMatMulOptions")
+    x, product = MatrixTranspose()(x) if options.AdjX() else x, MatMul(options.AdjY())
+    if operator.into.dtype == np.int32:  # The raw sums, whatever the tensors' scales say.
+        return product(stored(x), stored(weights), into=Element(np.int32))
+    return operator.apply(product, x, weights)

@@ -1,0 +1,55 @@
+"""Ops on the matrices in a tensor's last two axes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ulna.graph import Element, Value, constant, require
+from ulna.ops.checks import same_element
+from ulna.ops.composite import Composite
+from ulna.ops.elementwise import Select
+from ulna.ops.indexing import Gather
+from ulna.ops.movement import Transpose
+from ulna.ops.shapes import Unsqueeze
+
+
+def zero(element: Element) -> Value:
+    """A real zero of this type."""
+    return constant(element.zero_point(), element.dtype, element.quantization)
+
+
+@dataclass(frozen=True)
+class MatrixTranspose(Composite):
+    """Swaps the last two axes."""
+
+    def expand(self, x: Value) -> Value:
+        require(x.rank >= 2, f"needs matrices, not shape {x.shape}")
+        return Transpose()(x, (*range(x.rank - 2), -1, -2))
+
+
+@dataclass(frozen=True)
+class Diagonal(Composite):
+    """Square matrices with the last axis on their diagonals, and zeros elsewhere."""
+
+    def expand(self, x: Value) -> Value:
+        require(x.rank, "needs vectors, not a single number")
+        return Select()(np.eye(x.shape[-1], dtype=bool), Unsqueeze()(x, -2), zero(x.element))
+
+
+@dataclass(frozen=True)
+class SetDiagonal(Composite):
+    """The matrices of `x` with other diagonals."""
+
+    def element(self, x: Value, diagonals: Value) -> Element:
+        return same_element(x, diagonals)
+
+    def expand(self, x: Value, diagonals: Value) -> Value:
+        require(
+            x.rank >= 2 and diagonals.shape == (*x.shape[:-2], min(x.shape[-2:])),
+            f"diagonals of shape {diagonals.shape} do not suit matrices of shape {x.shape}",
+        )
+        if not x.size:
+            return x
+        rows, columns = x.shape[-2:]
+        row = Gather(-1)(diagonals, np.arange(columns, dtype=np.int32)[None].clip(max=rows - 1))
+        return Select()(np.eye(rows, columns, dtype=bool), row, x)

@@ -1,0 +1,146 @@
+"""Ops that count, accumulate, sort and search. They do not compose from others."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ulna.graph import INT32, INT64, Array, Element, Op, Shape, Value, require
+from ulna.ops.checks import broadcast_shapes, per_tensor, resolve_axis, same_element
+
+
+def _ordered(x: Value) -> Array:
+    """Entries that compare as the numbers of `x` do."""
+    return x.array if x.element.is_integer else x.real
+
+
+def _index_type(element: Element) -> Element:
+    require(element.real.is_integer, f"an index cannot be {element}")
+    return element
+
+
+@dataclass(frozen=True)
+class Range(Op):
+    """`start`, `start + step` and so on, short of `stop`."""
+
+    def element(self, start: Value, stop: Value, step: Value) -> Element:
+        element = same_element(start, stop, step)
+        require(element == element.real and element.dtype.kind in "fiu", f"cannot count {element}")
+        return element
+
+    def infer(self, *bounds: Value) -> Shape:
+        require(all(bound.size == 1 for bound in bounds), "a range needs three single numbers")
+        start, stop, step = (bound.array.item() for bound in bounds)
+        require(
+            step and math.isfinite((stop - start) / step),
+            f"cannot count from {start} to {stop} in steps of {step}",
+        )
+        if bounds[0].element.is_integer:
+            return (max(-((start - stop) // step), 0),)
+        # The tensor's own precision decides whether a last step just short of `stop` is taken.
+        rounded = bounds[0].dtype.type
+        return (max(math.ceil(rounded(stop - start) / rounded(step)), 0),)
+
+    def evaluate(self, start: Value, stop: Value, step: Value) -> Array:
+        counts = np.arange(*self.infer(start, stop, step), dtype=start.dtype)
+        return np.asarray(start.array.ravel() + counts * step.array.ravel())
+
+
+@dataclass(frozen=True)
+class CumulativeSum(Op):
+    """Running totals along an axis. An `exclusive` total leaves out its own entry."""
+
+    exclusive: bool = False
+    reverse: bool = False
+
+    def element(self, x: Value, axis: Value) -> Element:
+        plain = not x.quantization and x.element.real.dtype.kind in "fiu"
+        require(plain, f"needs floats or plain integers, not {x.element}")
+        return x.element
+
+    def infer(self, x: Value, axis: Value) -> Shape:
+        require(axis.size == 1, f"needs one axis, not {axis.size}")
+        if axis.data is not None:
+            resolve_axis(axis.integers[0], x.rank)
+        return x.shape
+
+    def evaluate(self, x: Value, axis: Value) -> Array:
+        place, way = resolve_axis(axis.integers[0], x.rank), -1 if self.reverse else 1
+        totals = np.moveaxis(x.real, place, 0)[::way].cumsum(0, x.real.dtype)
+        if self.exclusive:
+            totals = np.concatenate([np.zeros_like(totals[:1]), totals[:-1]])
+        return np.moveaxis(totals[::way], 0, place)
+
+
+@dataclass(frozen=True)
+class TopK(Op):
+    """The `count` largest entries of the last axis in falling order, and their indices.
+
+    Of equal entries, the first comes first. A NaN beats any number.
+    """
+
+    index: Element = INT32
+
+    def element(self, x: Value, count: Value) -> list[Element]:
+        require(x.element.real.dtype.kind in "fiu", f"cannot order {x.element}")
+        return [per_tensor(x), _index_type(self.index)]
+
+    def infer(self, x: Value, count: Value) -> list[Shape]:
+        require(
+            x.rank and count.size == 1 and 0 <= count.integers[0] <= x.shape[-1],
+            f"cannot take the top {count.integers} of shape {x.shape}",
+        )
+        return [x.shape[:-1] + count.integers] * 2
+
+    def evaluate(self, x: Value, count: Value) -> list[Array]:
+        # Negating would overflow integers, so sort the mirror image and read that backwards.
+        rising = x.shape[-1] - 1 - np.argsort(_ordered(x)[..., ::-1], kind="stable")
+        best = rising[..., ::-1][..., : count.integers[0]]
+        return [np.take_along_axis(x.array, best, -1), best]
+
+
+@dataclass(frozen=True)
+class NonZero(Op):
+    """The coordinates of the entries that are not zero, a row for each."""
+
+    def element(self, x: Value) -> Element:
+        return INT64
+
+    def infer(self, x: Value) -> Shape:
+        return (int(np.count_nonzero(x.real)), x.rank)
+
+    def evaluate(self, x: Value) -> Array:
+        return np.argwhere(x.real)
+
+
+@dataclass(frozen=True)
+class Unique(Op):
+    """A vector's distinct entries in order of appearance, and each entry's index among them."""
+
+    index: Element = INT32
+
+    def element(self, x: Value) -> list[Element]:
+        return [per_tensor(x), _index_type(self.index)]
+
+    def infer(self, x: Value) -> list[Shape]:
+        require(x.rank == 1, f"needs a vector, not shape {x.shape}")
+        return [array.shape for array in self.evaluate(x)]
+
+    def evaluate(self, x: Value) -> list[Array]:
+        _, first, places = np.unique(_ordered(x), return_index=True, return_inverse=True)
+        order = np.argsort(first)
+        return [x.array[first[order]], np.argsort(order)[places]]
+
+
+@dataclass(frozen=True)
+class CommonShape(Op):
+    """The shape that the given shapes broadcast to."""
+
+    def element(self, *shapes: Value) -> Element:
+        return _index_type(same_element(*shapes))
+
+    def infer(self, *shapes: Value) -> Shape:
+        return (max(shape.size for shape in shapes),)
+
+    def evaluate(self, *shapes: Value) -> Array:
+        return np.array(broadcast_shapes(*(shape.integers for shape in shapes)))
