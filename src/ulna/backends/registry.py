@@ -36,19 +36,24 @@ def installed() -> dict[str, str]:
     return _BUILT_IN | {name: plugins[name] for name in sorted(plugins.keys() - _BUILT_IN)}
 
 
-def find(name: str) -> Backend:
-    """The backend with this name, in any letter case."""
+def find(name: str, started: Sequence[Backend] = ()) -> Backend:
+    """The backend with this name, in any letter case. Those that are `started` come first."""
+    wanted = name.strip().lower()
+    for backend in started:
+        if backend.name.lower() == wanted:
+            return backend
     for listing in _BUILT_IN.copy, installed:
         for known, target in listing().items():
-            if known.lower() == name.strip().lower():
+            if known.lower() == wanted:
                 return _start(known, target)
     raise BackendError(f"there is no backend {name!r}", f"choose from {', '.join(installed())}")
 
 
-def choose(names: str | Sequence[str]) -> list[Backend]:
+def choose(names: str | Sequence[str | Backend]) -> list[Backend]:
     """The backends with these names, in order. At least one must be able to work."""
     listed = names.split(",") if isinstance(names, str) else names
-    backends = list({backend.name: backend for backend in map(find, listed)}.values())
+    found = [find(entry) if isinstance(entry, str) else entry for entry in listed]
+    backends = list({backend.name: backend for backend in found}.values())
     if all(isinstance(backend, Absent) for backend in backends):
         reasons = "; ".join(f"{backend.name}: {backend.description}" for backend in backends)
         raise BackendError(reasons or "no backend was named", "add CpuRef to the backends")
@@ -58,6 +63,8 @@ def choose(names: str | Sequence[str]) -> list[Backend]:
 def _start(name: str, target: str) -> Backend:
     try:
         backend: Backend = pkgutil.resolve_name(target)()
+        if backend.name != name:
+            raise BackendError(f"it is installed as {name!r}, but calls itself {backend.name!r}")
     except BackendError as error:
         return Absent(name, str(error))
     except Exception as error:  # Another package's fault must not stop the other backends.

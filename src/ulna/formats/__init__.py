@@ -30,13 +30,14 @@ def read(source: Source) -> Graph:
     if isinstance(source, bytes | bytearray | memoryview):
         with blame("the model's bytes"):
             return _parse(bytes(source))
+    if not isinstance(source, str | os.PathLike):
+        raise ModelError(f"a model is read from a path or from bytes, not {type(source).__name__}")
     with blame(os.fspath(source)):
         try:
             content = Path(source).read_bytes()
         except OSError as error:
-            raise ModelError(
-                f"cannot read the file ({error.strerror})", "check the path"
-            ) from error
+            cause = f"cannot read the file ({error.strerror})"
+            raise ModelError(cause, "check the path") from error
         return _parse(content)
 
 
@@ -45,10 +46,10 @@ def _parse(content: bytes) -> Graph:
         from ulna.formats.tflite.reader import read_tflite
 
         return read_tflite(content)
-    for start, (kind, remedy) in _FOREIGN.items():
-        if content.lstrip().startswith(start):
-            raise ModelError(f"this is {kind}, not a model", remedy)
     if len(content) < 8:
         state = f"has only {len(content)} bytes" if content else "is empty"
         raise ModelError(f"the file {state}, so it looks truncated", "download or export it again")
+    for start, (kind, remedy) in _FOREIGN.items():
+        if content[:256].lstrip().startswith(start):
+            raise ModelError(f"this is {kind}, not a model", remedy)
     raise ModelError("this is not a TFLite model", "give a .tflite file, or convert it to one")

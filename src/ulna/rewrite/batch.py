@@ -20,6 +20,8 @@ def rebatch(graph: Graph, places: Collection[int], size: int) -> Graph:
 
     Raises `InputError` naming the first layer that may mix samples.
     """
+    if graph.state:
+        raise InputError("the model keeps a state, which has room for no other batch")
     inputs = [graph.inputs[place] for place in places]
     old_size = inputs[0].shape[0]
     batched = {
@@ -30,7 +32,7 @@ def rebatch(graph: Graph, places: Collection[int], size: int) -> Graph:
         if not any(flags):
             continue
         if not (node.is_determined and node.output.rank and _keeps_apart(node, flags, old_size)):
-            raise InputError("this layer mixes the entries of the first axis", subject=str(node))
+            raise InputError("this layer may mix the entries of the first axis", subject=str(node))
         operands: list[Operand] = [value and batched.get(value, value) for value in node.inputs]
         rows, *rest = node.output.shape
         shape = (rows // old_size * size, *rest)
@@ -41,7 +43,7 @@ def rebatch(graph: Graph, places: Collection[int], size: int) -> Graph:
             operands[1:3] = (0, *starts[1:]), (shape[0], *stops[1:])
         batched[node.output] = node.with_inputs(operands).output
     for value in graph.results:
-        if value not in batched or graph.state:
+        if value not in batched:
             raise InputError("this result has no batch axis", subject=str(value.producer or value))
     return Graph(
         tuple(batched.get(value, value) for value in graph.inputs),

@@ -1,14 +1,15 @@
 """A graph compiled for one set of input shapes."""
 
+import threading
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import TypeAlias
 
 import numpy as np
 
-from ulna.graph import Array, Graph, InputError, Layer, ModelError, Shape, Value
+from ulna.graph import Array, Graph, Layer, Shape, Value
 from ulna.rewrite import prepare
-from ulna.runtime.partition import Placement, Preferences, partition
+from ulna.runtime.partition import Part, Placement, Preferences, partition
 
 Runner: TypeAlias = Callable[[Sequence[Array]], list[Array]]
 
@@ -22,9 +23,14 @@ class Compiler:
     def __init__(self, wanted: Preferences, optimize: bool) -> None:
         self.wanted, self.optimize = wanted, optimize
         self.placement: dict[Layer, Placement] = {}
+        self._lock = threading.Lock()
 
-    def prepare(self, graph: Graph, shapes: Sequence[Shape]) -> Graph:
-        return prepare(graph, shapes, self.optimize)
+    def partition(self, graph: Graph) -> list[Part]:
+        # Runs on any thread may meet a new size, and go on to compile for it.
+        with self._lock:
+            parts, placement = partition(graph, self.wanted)
+            self.placement = self.placement | placement
+        return parts
 
     def compile(self, graph: Graph) -> Runner:
         """A function from the sources of a prepared graph to its results."""
@@ -56,10 +62,9 @@ class _Stage:
             )
             remainder = Graph(self.results, graph.results)
             self.following = lru_cache(KEPT_SPECIALISATIONS)(
-                lambda shapes: _Stage(compiler.prepare(remainder, shapes), compiler)
+                lambda shapes: _Stage(prepare(remainder, shapes, compiler.optimize), compiler)
             )
-        self.parts, placement = partition(Graph(self.sources, self.results), compiler.wanted)
-        compiler.placement = compiler.placement | placement
+        self.parts = compiler.partition(Graph(self.sources, self.results))
         last_reader = {value: part for part in self.parts for value in part.inputs}
         self.spent = [
             [
@@ -77,21 +82,13 @@ class _Stage:
             return None
         (part,) = self.parts
         whole = (part.inputs, part.outputs) == (self.sources, self.results)
-        return (
-            part.workload.run
-            if whole and all(v.known_shape is not None for v in self.results)
-            else None
-        )
+        return part.workload.run if whole else None
 
     def run(self, sources: Sequence[Array]) -> list[Array]:
-        stage = self
-        try:
-            arrays = stage._run_parts(sources)
-            while stage.following:
-                stage = stage.following(tuple(array.shape for array in arrays))
-                arrays = stage._run_parts(arrays)
-        except ModelError as error:  # The graph was sound, so these values are what does not fit.
-            raise InputError(error.cause, "check the inputs' values", error.subject) from error
+        stage, arrays = self, self._run_parts(sources)
+        while stage.following:
+            stage = stage.following(tuple(array.shape for array in arrays))
+            arrays = stage._run_parts(arrays)
         return arrays
 
     def _run_parts(self, sources: Sequence[Array]) -> list[Array]:

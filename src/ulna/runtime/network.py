@@ -4,11 +4,12 @@ import operator
 import threading
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
 from numpy.typing import ArrayLike
 
-from ulna.backends import Options, registry
+from ulna.backends import Backend, Options, registry
 from ulna.graph import Array, Graph, InputError, ModelError, Shape, TensorInfo, show_shape, suggest
 from ulna.runtime.batching import Specialisation, specialise
 from ulna.runtime.cores import default_threads
@@ -73,7 +74,10 @@ class Network:
             runner = None
         if runner is None:
             arrays, runner = self._check(inputs)
-        return runner(arrays)
+        try:
+            return runner(arrays)
+        except ModelError as error:  # The graph was sound, so these values are what does not fit.
+            raise InputError(error.cause, "check the inputs' values", error.subject) from error
 
     def reset_state(self) -> None:
         """Put the model's variables and recurrent state back to how they started."""
@@ -130,7 +134,7 @@ def _reopened(chosen: TensorInfo, declared: TensorInfo) -> TensorInfo:
 
 def compile(
     graph: Graph,
-    backends: str | Sequence[str] = registry.DEFAULT,
+    backends: str | Sequence[str | Backend] = registry.DEFAULT,
     *,
     threads: int | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
@@ -142,7 +146,8 @@ def compile(
 
     Args:
         graph: From `ulna.read` or a `ulna.Builder`.
-        backends: Names in order of preference. A layer goes to the first that can run it.
+        backends: Names or backends, in order of preference. A layer goes to the first that can
+            run it.
         threads: By default, the cores that this process may use, up to 4.
         shapes: Input shapes by name, in place of the model's.
         outputs: Names of tensors to return in place of the model's outputs.
@@ -151,15 +156,15 @@ def compile(
     """
     if not isinstance(graph, Graph):
         raise ModelError(f"compile takes a graph, not {type(graph).__name__}", "use ulna.load")
-    if threads is not None and not 1 <= threads <= 256:
-        raise InputError(f"cannot run on {threads} threads", "choose from 1 to 256")
+    if threads is not None and not (isinstance(threads, Integral) and 1 <= threads <= 256):
+        raise InputError(f"cannot run on {threads!r} threads", "choose from 1 to 256")
     layers = [layer.name for layer in graph.layers] if pin else []
     for name in pin or ():
         if name not in layers:
             raise InputError(f"the model has no layer {name!r} to pin", suggest(name, layers))
     chosen = registry.choose(backends)
-    pinned = {layer: registry.find(name) for layer, name in (pin or {}).items()}
-    wanted = Preferences(chosen, pinned, Options(threads or default_threads()))
+    pinned = {layer: registry.find(name, chosen) for layer, name in (pin or {}).items()}
+    wanted = Preferences(chosen, pinned, Options(int(threads or default_threads())))
     if outputs is not None:
         graph = graph.cut([outputs] if isinstance(outputs, str) else outputs)
     return Network(graph, Compiler(wanted, optimize), _checked_shapes(graph, shapes or {}))

@@ -4,9 +4,20 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from heapq import heappop, heappush
+from itertools import takewhile
 
-from ulna.backends import Backend, Options, Refused, Workload
-from ulna.graph import BackendError, Error, Graph, Layer, Node, UnsupportedError, Value
+from ulna.backends import Backend, Options, Refused, Supported, Workload
+from ulna.graph import (
+    BackendError,
+    Error,
+    Graph,
+    InputError,
+    Layer,
+    Node,
+    Undetermined,
+    UnsupportedError,
+    Value,
+)
 
 
 @dataclass(frozen=True)
@@ -40,63 +51,103 @@ class Preferences:
 def partition(graph: Graph, wanted: Preferences) -> tuple[list[Part], dict[Layer, Placement]]:
     """The compiled parts of the graph in running order, and where each layer went."""
     refusals: dict[Node, dict[str, str]] = {node: {} for node in graph.nodes}
-    compiled: dict[tuple[str, tuple[Node, ...]], Part] = {}
+    attempts = _Attempts(graph, wanted.options)
     while True:
         owners = _assign(refusals, wanted)
-        pieces = [(owners[nodes[0]].name, nodes) for nodes in _group(graph, owners)]
-        for name, nodes in pieces:
-            if (name, nodes) in compiled:
-                continue
-            subgraph = _subgraph(graph, nodes)
-            try:
-                workload = owners[nodes[0]].compile(subgraph, wanted.options)
-            except Exception as error:  # Whatever went wrong, the next backend may do better.
-                kind = "" if isinstance(error, Error) else f"{type(error).__name__}: "
-                reason = f"it failed to compile ({kind}{error})"
-                if name == wanted.backends[-1].name:
-                    raise BackendError(reason, "add another backend after it", name) from error
-                for node in nodes:
-                    refusals[node][name] = reason
-                break
-            compiled[name, nodes] = Part(workload, subgraph.inputs, subgraph.outputs)
-        else:
-            return [compiled[piece] for piece in pieces], _placements(owners, refusals)
+        pieces = [(owners[nodes[0]], nodes) for nodes in _group(graph, owners)]
+        faults = [fault for piece in pieces for fault in attempts.faults(*piece)]
+        if not faults:
+            parts = [attempts.parts[backend.name, nodes] for backend, nodes in pieces]
+            return parts, _placements(owners, refusals)
+        for node, error in faults:
+            backend, reason = owners[node], f"it failed to compile ({_explain(error)})"
+            if backend is _candidates(node, wanted)[-1]:
+                raise BackendError(
+                    reason, _remedy([node], wanted), f"{backend.name} on {node}"
+                ) from error
+            refusals[node][backend.name] = reason
+
+
+class _Attempts:
+    """Compiles runs of nodes, each of them once."""
+
+    def __init__(self, graph: Graph, options: Options) -> None:
+        self.graph, self.options = graph, options
+        self.parts: dict[tuple[str, tuple[Node, ...]], Part] = {}
+
+    def faults(self, backend: Backend, nodes: tuple[Node, ...]) -> list[tuple[Node, Exception]]:
+        """The nodes that keep these from compiling. Halving finds them, so that the rest stay."""
+        if (backend.name, nodes) in self.parts:
+            return []
+        subgraph = _subgraph(self.graph, nodes)
+        try:
+            workload = backend.compile(subgraph, self.options)
+        except Exception as error:  # Whatever went wrong, the next backend may do better.
+            middle = len(nodes) // 2
+            halves = (nodes[:middle], nodes[middle:]) if middle else ()
+            found = [fault for half in halves for fault in self.faults(backend, half)]
+            return found or [(node, error) for node in nodes]
+        self.parts[backend.name, nodes] = Part(workload, subgraph.inputs, subgraph.outputs)
+        return []
+
+
+def _pin(node: Node, wanted: Preferences) -> Backend | None:
+    pins = {layer: wanted.pins[layer.name] for layer in node.layers if layer.name in wanted.pins}
+    if len({backend.name for backend in pins.values()}) > 1:
+        cause = f"{' and '.join(map(str, pins))} become one step, but are pinned apart"
+        raise InputError(cause, "pin them to one backend, or pass optimize=False")
+    return next(iter(pins.values()), None)
+
+
+def _candidates(node: Node, wanted: Preferences) -> Sequence[Backend]:
+    pin = _pin(node, wanted)
+    return wanted.backends if pin is None else [pin]
 
 
 def _assign(refusals: dict[Node, dict[str, str]], wanted: Preferences) -> dict[Node, Backend]:
     """The first backend that has not refused each node. New refusals are recorded."""
     owners = {}
     for node, reasons in refusals.items():
-        pins = [wanted.pins[layer.name] for layer in node.layers if layer.name in wanted.pins]
-        for backend in (*wanted.backends, *pins[:1]):
-            if backend.name in reasons:
-                continue
-            if pins and backend.name != pins[0].name:
-                answer: object = Refused(f"the layer is pinned to {pins[0].name}")
-            else:
+        if pin := _pin(node, wanted):
+            names = (backend.name for backend in wanted.backends)
+            passed_over = takewhile(pin.name.__ne__, names)
+            reasons |= dict.fromkeys(passed_over, f"the layer is pinned to {pin.name}")
+        for backend in _candidates(node, wanted):
+            if backend.name not in reasons:
                 answer = _ask(backend, node)
-            if not isinstance(answer, Refused):
-                owners[node] = backend
-                break
-            reasons[backend.name] = answer.reason
-    stranded = dict.fromkeys(
-        f"{node} ({'; '.join(f'{name}: {reason}' for name, reason in reasons.items())})"
-        for node, reasons in refusals.items()
-        if node not in owners
-    )
-    if stranded:
-        raise UnsupportedError(
-            f"no chosen backend can run {', '.join(stranded)}",
-            "add CpuRef, which runs every layer, to the backends",
+                if isinstance(answer, Supported):
+                    owners[node] = backend
+                    break
+                reasons[backend.name] = answer.reason
+    if stranded := [node for node in refusals if node not in owners]:
+        listed = dict.fromkeys(
+            f"{node} ({'; '.join(map(': '.join, refusals[node].items()))})" for node in stranded
         )
+        cause = f"no chosen backend can run {', '.join(listed)}"
+        raise UnsupportedError(cause, _remedy(stranded, wanted))
     return owners
 
 
-def _ask(backend: Backend, node: Node) -> object:
+def _remedy(nodes: Sequence[Node], wanted: Preferences) -> str:
+    if any(_pin(node, wanted) for node in nodes):
+        return "pin it to another backend, or not at all"
+    return "add CpuRef, which runs every layer, to the end of the backends"
+
+
+def _ask(backend: Backend, node: Node) -> Supported | Refused:
     try:
-        return backend.supports(node)
+        answer: object = backend.supports(node)
     except Exception as error:  # A backend that cannot answer cannot run the node.
-        return Refused(f"it failed to answer ({type(error).__name__}: {error})")
+        return Refused(f"it failed to answer ({_explain(error)})")
+    if isinstance(answer, Supported | Refused):
+        return answer
+    return Refused(f"it answered {answer!r}, not Supported() or Refused(reason)")
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, Undetermined):
+        return "a shape or a value is not known until the network runs"
+    return str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
 
 
 def _group(graph: Graph, owners: Mapping[Node, Backend]) -> list[tuple[Node, ...]]:

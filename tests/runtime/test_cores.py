@@ -1,0 +1,44 @@
+"""The default number of threads, on made-up machines."""
+
+import os
+
+import pytest
+
+from ulna.runtime.cores import default_threads
+
+
+def quota(text):
+    return {"fs/cgroup/cpu.max": text}
+
+
+def old_quota(text):
+    return {"fs/cgroup/cpu/cpu.cfs_quota_us": text, "fs/cgroup/cpu/cpu.cfs_period_us": "100000\n"}
+
+
+def capacities(*speeds):
+    path = "devices/system/cpu/cpu{}/cpu_capacity"
+    return {path.format(core): f"{speed}\n" for core, speed in enumerate(speeds)}
+
+
+MACHINES = {
+    "many-cores": (range(64), {}, 4),
+    "affinity": ([2, 5, 9], {}, 3),
+    "no-quota": (range(3), quota("max 100000\n"), 3),
+    "quota": (range(8), quota("250000 100000\n"), 2),
+    "part-of-a-core": (range(8), quota("50000 100000\n"), 1),
+    "unreadable-quota": (range(3), quota(""), 3),
+    "version-1-quota": (range(8), old_quota("200000\n"), 2),
+    "version-1-no-quota": (range(3), old_quota("-1\n"), 3),
+    "big-little": (range(6), capacities(381, 381, 381, 381, 1024, 1002), 2),
+    "confined-to-little": (range(3), capacities(381, 381, 381, 381, 1024, 1024), 3),
+}
+
+
+@pytest.mark.parametrize("machine", MACHINES)
+def test_default_threads(machine, tmp_path, monkeypatch):
+    cores, files, expected = MACHINES[machine]
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(cores), raising=False)
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert default_threads(tmp_path) == expected
