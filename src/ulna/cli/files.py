@@ -18,11 +18,11 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def lines(path: Path) -> list[str]:
-    """The lines of a text file, without the space round them or the blank ones at the end."""
+    """The lines of a text file, with plain spaces between words and no blank ones at the end."""
     try:
         text = path.read_text("utf-8-sig")
     except UnicodeDecodeError:
         text = "\0"
     if "\0" in text:
         raise InputError("this is not UTF-8 text", "save it in that encoding")
-    return [line.strip() for line in text.rstrip().split("\n")]
+    return [" ".join(line.split()) for line in text.rstrip().split("\n")]

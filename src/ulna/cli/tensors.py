@@ -117,13 +117,15 @@ def _text(path: Path, info: TensorInfo) -> Array:
 
 def _numbers(rows: list[str]) -> Iterator[float]:
     for line, row in enumerate(rows, start=1):
-        for word in _WORD.findall(row.partition("#")[0]):
+        for word in (
+            () if row.startswith("#") else _WORD.findall(row.replace("\N{MINUS SIGN}", "-"))
+        ):
             try:
                 # A float would round a large int64.
                 yield int(word) if re.fullmatch(r"-?\d{1,18}", word) else float(word)
             except ValueError:
                 cause = f"{word[:40]!r} on line {line} is not a number"
-                raise InputError(cause, "remove it, or start a comment with #") from None
+                raise InputError(cause, "fix it, or start the line with # to skip it") from None
 
 
 def _flat_shape(info: TensorInfo) -> Shape:
