@@ -29,7 +29,13 @@ def invoke(engine, inputs):
     for detail, array in zip(engine.get_input_details(), inputs, strict=True):
         engine.set_tensor(detail["index"], array)
     engine.invoke()
-    return [engine.get_tensor(detail["index"]) for detail in engine.get_output_details()]
+    return [
+        # LiteRT refuses to hand over a tensor that turned out to be empty.
+        engine.get_tensor(detail["index"])
+        if detail["shape"].all()
+        else np.empty(detail["shape"], detail["dtype"])
+        for detail in engine.get_output_details()
+    ]
 
 
 def options(kind, **fields):
@@ -96,6 +102,7 @@ class File:
         """Add an operator on tensor indices, and return the indices of its declared `outputs`."""
         number = getattr(schema.BuiltinOperator, name, schema.BuiltinOperator.CUSTOM)
         code = options("OperatorCode", builtinCode=number, deprecatedBuiltinCode=min(number, 127))
+        code.version = 2 if name == "BROADCAST_TO" else 1  # LiteRT has dropped its first version.
         indices = [self.declare(output) for output in outputs]
         operator = options("Operator", inputs=list(inputs), outputs=indices)
         operator.opcodeIndex, kind = len(self.model.operatorCodes), type(table).__name__[:-1]
@@ -137,4 +144,4 @@ def assert_agrees(file, steps=1, reference=True):
     accelerated = ulna.load(content)
     assert_matches(accelerated.run(*file.inputs), got)
     reasons = [reason for record in accelerated.placement for reason in record.refusals.values()]
-    assert not [reason for reason in reasons if "it failed to compile" in reason]
+    assert not any("it failed to compile" in reason for reason in reasons), reasons

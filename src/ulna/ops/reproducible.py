@@ -2,7 +2,7 @@
 
 A backend's own `rsqrt`, `log` and `exp` may differ from NumPy's in the last bit, which can tip a
 rounding. These use only integer arithmetic and single float32 multiplies and adds, and are good
-to about one part in a million.
+to a few parts in a million.
 """
 
 import math
@@ -50,11 +50,13 @@ def rsqrt(x: Value) -> Value:
 
 def log(x: Value) -> Value:
     """The natural logarithm of a positive `x`."""
+    # Split off the power of 2 that leaves a mantissa between the roots of 1/2 and 2.
     bits, low = Reinterpret(INT32)(x), np.float32(math.sqrt(0.5))
     exponent = shift_right(subtract(bits, low.view(np.int32)), _MANTISSA_BITS)
     mantissa = Reinterpret(FLOAT32)(subtract(bits, multiply(exponent, 1 << _MANTISSA_BITS)))
-    rest = _polynomial(subtract(mantissa, 1.0), np.log1p, 8, (low - 1, 2 * low - 1))
-    return add(multiply(Convert()(exponent, into=FLOAT32), math.log(2)), rest)
+    excess = subtract(mantissa, 1.0)
+    slope = _polynomial(excess, lambda x: np.log1p(x) / x, 7, (-0.3, 0.42))
+    return add(multiply(Convert()(exponent, into=FLOAT32), math.log(2)), multiply(excess, slope))
 
 
 def exp(x: Value) -> Value:
@@ -71,7 +73,7 @@ def _polynomial(
 ) -> Value:
     """`function(x)` within `domain`, by Horner's rule on its Chebyshev interpolant."""
     series = np.polynomial.Chebyshev.interpolate(function, degree, np.array(domain, np.float64))
-    *lower, highest = np.float32(series.convert(kind=np.polynomial.Polynomial).coef)
+    *lower, highest = series.convert(kind=np.polynomial.Polynomial).coef.astype(np.float32)
     total = constant(highest)
     for coefficient in reversed(lower):
         total = add(multiply(total, x), coefficient)

@@ -77,7 +77,7 @@ class StridedSlice(Composite):
         masked = self.ellipsis_mask | self.new_axis_mask
         used = sum(not masked >> place & 1 for place in range(count))
         require(used <= x.rank, f"cannot index {used} axes of shape {x.shape}")
-        axis, parts, shape = 0, {}, []
+        axis, parts, shape = 0, {}, list[int]()
         for place in range(count):
             if place in ellipses:
                 shape += x.shape[axis : axis + x.rank - used]

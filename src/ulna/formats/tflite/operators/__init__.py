@@ -1,5 +1,27 @@
 """The importers, a module for each family of operators."""
 
-from ulna.formats.tflite.operators import arithmetic, images, indexing, layers, movement, reductions
+from ulna.formats.tflite.operators import (
+    arithmetic,
+    control,
+    custom,
+    detection,
+    images,
+    indexing,
+    layers,
+    movement,
+    recurrent,
+    reductions,
+)
 
-__all__ = ["arithmetic", "images", "indexing", "layers", "movement", "reductions"]
+__all__ = [
+    "arithmetic",
+    "control",
+    "custom",
+    "detection",
+    "images",
+    "indexing",
+    "layers",
+    "movement",
+    "recurrent",
+    "reductions",
+]

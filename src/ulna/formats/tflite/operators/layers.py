@@ -9,7 +9,7 @@ import tflite
 
 from ulna.formats.tflite.importing import Operator, imports
 from ulna.formats.tflite.schema import Table, numbers
-from ulna.graph import Element, Quantization, UnsupportedError, Value, require
+from ulna.graph import Element, ModelError, Quantization, Value, require
 from ulna.ops.bits import stored
 from ulna.ops.composite import Composite
 from ulna.ops.contraction import (
@@ -20,7 +20,7 @@ from ulna.ops.contraction import (
     TransposedConvolution,
 )
 from ulna.ops.elementwise import Reinterpret
-from ulna.ops.matrices import MatrixTranspose
+from ulna.ops.matrices import MatrixTranspose, zero
 from ulna.ops.movement import Reshape, Transpose
 from ulna.ops.sliding import Padding, Sliding
 
@@ -29,17 +29,19 @@ PADDINGS: dict[int, Padding] = {tflite.Padding.SAME: "same", tflite.Padding.VALI
 
 def as_weights(weights: Value, reader: Element) -> Value:
     """Weights as a layer of this type reads them. Early dynamic-range models call int8 uint8."""
-    if not (reader.is_float and weights.dtype == np.uint8 and weights.quantization):
-        return weights
-    symmetric = Quantization(weights.quantization.scale, 0, weights.quantization.axis)
+    return _signed(weights) if reader.is_float and weights.dtype == np.uint8 else weights
+
+
+def _signed(weights: Value) -> Value:
+    symmetric = Quantization(weights.element.scale(), 0, weights.element.axis)
     return Reinterpret(Element(np.int8, symmetric))(weights)
 
 
 def _operands(
     x: Value | None, weights: Value | None, bias: Value | None = None
 ) -> tuple[Value, Value, Value | None]:
-    require(x and weights, "needs an input and weights")
-    assert x and weights
+    if x is None or weights is None:
+        raise ModelError("needs an input and weights")
     if bias and bias.known_shape is not None and bias.rank != 1:
         bias = Reshape()(stored(bias), (-1,))
     return x, as_weights(weights, x.element), bias
@@ -123,12 +125,22 @@ def _mediapipe_transposed_convolution(operator: Operator) -> Value:
 
 
 @imports("FULLY_CONNECTED")
-def _fully_connected(operator: Operator) -> Value:
+def _fully_connected(operator: Operator) -> list[Value]:
     options = operator.options("FullyConnectedOptions")
-    if options.WeightsFormat() != tflite.FullyConnectedOptionsWeightsFormat.DEFAULT:
-        raise UnsupportedError("shuffled weights")
-    op = FullyConnected(options.KeepNumDims())
-    return operator.apply(op, *_operands(*operator.given), fused=options)
+    x, weights, bias = _operands(*operator.given)
+    if options.WeightsFormat() == tflite.FullyConnectedOptionsWeightsFormat.SHUFFLED4x16INT8:
+        weights = _unshuffled(weights)
+    result = operator.apply(FullyConnected(options.KeepNumDims()), x, weights, bias, fused=options)
+    # Shuffled weights come with a second output, which is only LiteRT's scratch space.
+    return [result, *(zero(scratch.element) for scratch in operator.declared[1:])]
+
+
+def _unshuffled(weights: Value) -> Value:
+    """The matrix of signed weights that is stored as blocks of 4 rows by 16 columns."""
+    require(weights.known_shape, "shuffled weights need a fixed shape")
+    rows, columns = weights.shape
+    blocks = Reshape()(_signed(weights), (rows // 4, columns // 16, 4, 16))
+    return Reshape()(Transpose()(blocks, (0, 2, 1, 3)), (rows, columns))
 
 
 @imports("BATCH_MATMUL")
