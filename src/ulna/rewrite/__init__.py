@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from ulna.graph import Graph, Shape
+from ulna.rewrite.optimise import optimise
 from ulna.rewrite.specialise import expand_composites, specialise
 
 
 def prepare(graph: Graph, shapes: Sequence[Shape], optimize: bool = True) -> Graph:
     """The graph as backends get it: for these input shapes, and of core ops alone."""
-    return expand_composites(specialise(graph, shapes))
+    return (optimise if optimize else expand_composites)(specialise(graph, shapes))

@@ -1,12 +1,11 @@
 """Applies rules to a graph. A rule is a pure function from a node to its replacement."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import TypeAlias
 
-from ulna.graph import Graph, Node, Op, State, Value, ancestors, blame
+from ulna.graph import Graph, Layer, Node, Op, State, Undetermined, Value, ancestors, blame
 
 Replacement: TypeAlias = Value | Sequence[Value] | None
 #: Whether a value has just one reader, so that absorbing its producer repeats no work.
@@ -15,7 +14,10 @@ Unshared: TypeAlias = Callable[[Value], bool]
 
 @dataclass(frozen=True)
 class Rule:
-    """Offers a replacement for the results of nodes of some kinds of op, or `None`."""
+    """Offers a replacement for the results of nodes of some kinds of op, or `None`.
+
+    A rule that asks for a shape or a content that is not known yet offers nothing.
+    """
 
     kinds: tuple[type[Op], ...]
     function: Callable[[Node, Unshared], Replacement]
@@ -30,14 +32,18 @@ def rewrite(graph: Graph, rules: Sequence[Rule], sources: Mapping[Value, Value] 
     """Rebuild the graph in one sweep from its inputs, which `sources` may replace.
 
     The first rule to offer a replacement for a node wins, and the nodes of that replacement are
-    offered to the rules in turn. If nothing changes, the result is `graph` itself.
+    offered to the rules in turn. What no result needs is dropped. If nothing changes, the result
+    is `graph` itself.
     """
-    sweep = _Sweep(graph, rules, sources)
+    sweep = _Sweep(graph, rules)
+    sweep.bind(sources.keys(), sources.values())
     while sweep.pending:
-        sweep.pending.pop()()
-    if not sweep.changed and not graph.unused:
-        return graph
-    new = sweep.current
+        sweep.visit(sweep.pending.pop())
+    return substitute(graph, sweep.current) if sweep.replaced or graph.unused else graph
+
+
+def substitute(graph: Graph, new: Callable[[Value], Value]) -> Graph:
+    """The graph between the new versions of its sources and results."""
     return Graph(
         inputs=tuple(map(new, graph.inputs)),
         outputs=tuple(map(new, graph.outputs)),
@@ -45,66 +51,102 @@ def rewrite(graph: Graph, rules: Sequence[Rule], sources: Mapping[Value, Value] 
     )
 
 
+def merge_layers(nodes: Iterable[Node]) -> tuple[Layer, ...]:
+    """The layers of these nodes, each once."""
+    layers: tuple[Layer, ...] = sum((node.layers for node in nodes), ())
+    # By identity, since a long chain that merges link by link would hash its layers many times.
+    return tuple(dict(zip(map(id, layers), layers, strict=True)).values())
+
+
 class _Sweep:
     """The state of one sweep. Its work is a stack, so that a deep graph needs no recursion."""
 
-    def __init__(self, graph: Graph, rules: Sequence[Rule], sources: Mapping[Value, Value]) -> None:
-        self.rules, self.changed = rules, bool(sources)
+    def __init__(self, graph: Graph, rules: Sequence[Rule]) -> None:
+        self.rules, self.sources = rules, set(graph.sources)
+        self.rules_for: dict[type[Op], list[Rule]] = {}
         self.replaced: dict[Value, Value] = {}
-        nodes = ancestors(graph.results, stop=set(graph.sources).__contains__)
-        self.readers = Counter(value for node in nodes for value in node.operands)
+        self.pending = ancestors(graph.results, stop=self.sources.__contains__)[::-1]
+        self.readers = Counter(value for node in self.pending for value in node.operands)
         self.readers.update(graph.results)
-        self.pending: list[Callable[[], None]] = []
-        self.bind(list(sources), list(sources.values()))
-        self.schedule(nodes)
 
     def current(self, value: Value) -> Value:
-        return self.replaced.get(value, value)
+        while value in self.replaced:
+            value = self.replaced[value]
+        return value
 
     def unshared(self, value: Value) -> bool:
         return self.readers[value] <= 1
 
-    def schedule(self, nodes: Sequence[Node]) -> None:
-        self.pending += [partial(self.visit, node) for node in reversed(nodes)]
-
-    def bind(self, olds: Sequence[Value], news: Sequence[Value]) -> None:
-        for old, new in zip(olds, map(self.current, news), strict=True):
-            if new is not old:
-                self.replaced[old] = new
-                self.readers[new] += self.readers[old]
+    def bind(self, olds: Iterable[Value], news: Iterable[Value]) -> None:
+        for old, new in zip(olds, news, strict=True):
+            self.replaced[old] = new
+            self.readers[new] += self.readers.pop(old, 0)
 
     def visit(self, old: Node) -> None:
-        inputs = tuple(value and self.current(value) for value in old.inputs)
+        node, kind = old, type(old.op)
+        if kind not in self.rules_for:
+            self.rules_for[kind] = [each for each in self.rules if issubclass(kind, each.kinds)]
         with blame(old):
-            node = old if inputs == old.inputs else old.with_inputs(inputs)
+            if any(value in self.replaced for value in old.inputs):
+                node = _rewired(old, tuple(value and self.current(value) for value in old.inputs))
+                self.bind(old.outputs, node.outputs)
             newest = Node(node.op, ()).serial
-            for candidate in self.rules:
-                if isinstance(node.op, candidate.kinds):
+            for candidate in self.rules_for[kind]:
+                try:
                     offer = candidate.function(node, self.unshared)
-                    if offer is not None:
-                        values = [offer] if isinstance(offer, Value) else offer
-                        self.pending.append(partial(self.bind, old.outputs, values))
-                        self.adopt(node, values, newest, candidate)
-                        return
-        self.bind(old.outputs, node.outputs)
+                except Undetermined:
+                    continue
+                if offer is not None:
+                    values = [offer] if isinstance(offer, Value) else offer
+                    self.adopt(node, values, newest, candidate)
+                    return
 
     def adopt(self, node: Node, values: Sequence[Value], newest: int, by: Rule) -> None:
-        """Check a replacement, give its nodes the layers that they stand for, and queue them."""
+        """Check a replacement, put it in the node's place, and queue the nodes that it made."""
+
+        def existed(value: Value) -> bool:
+            return value.producer is None or value.producer.serial < newest
+
         for old, new in zip(node.outputs, values, strict=True):
             same = old.element == new.element and old.known_shape in (None, new.known_shape)
             assert same, f"{by.function.__name__} turned {old} into {new}"
-        fresh = ancestors(
-            values, lambda value: not value.producer or value.producer.serial < newest
-        )
+            if not existed(new):
+                new.name = old.name
+        fresh = ancestors(values, stop=existed)
+        self.readers.update(value for made in fresh for value in made.operands)
+        self.bind(node.outputs, values)
+        dropped = self.release(node)
         if fresh:
-            kept = {value for new_node in fresh for value in new_node.operands}
-            absorbed = ancestors(
-                node.operands, lambda value: value in kept or not self.unshared(value)
-            )
-            layers = tuple(
-                dict.fromkeys(layer for old in (*absorbed, node) for layer in old.layers)
-            )
-            for new_node in fresh:
-                new_node.layers = new_node.layers or layers
-        self.changed = True
-        self.schedule(fresh)
+            # Layers that no new node has taken over go to the last one, so that none is lost.
+            taken = {id(made.layers) for made in fresh}
+            heir, orphans = fresh[-1], [old for old in dropped if id(old.layers) not in taken]
+            heir.layers = merge_layers([heir, *reversed(orphans)])
+            for made in fresh:
+                made.layers = made.layers or node.layers
+        self.pending += reversed(fresh)
+
+    def release(self, node: Node) -> list[Node]:
+        """Drop a node that nothing reads. Gives it, and all that only it kept alive."""
+        dropped = [node]
+        for gone in dropped:
+            for value in gone.operands:
+                self.readers[value] -= 1
+                producer = None if value in self.sources else value.producer
+                if producer and not any(self.readers[result] for result in producer.outputs):
+                    dropped.append(producer)
+        return dropped
+
+
+def _rewired(node: Node, inputs: tuple[Value | None, ...]) -> Node:
+    """The node on other inputs. Inferring shapes is most of a sweep's time, so that is avoided."""
+    if not node.is_determined or any(
+        old and new and (old.known_shape != new.known_shape or old.data is not new.data)
+        for old, new in zip(node.inputs, inputs, strict=True)
+    ):
+        return node.with_inputs(inputs)
+    copy = Node(node.op, inputs, layers=node.layers)
+    copy.outputs = tuple(
+        Value(old.element, old.known_shape, None, old.name, copy, old.declared_shape)
+        for old in node.outputs
+    )
+    return copy
