@@ -1,0 +1,194 @@
+"""A function of LLVM IR in the making, with its variables and control flow.
+
+The IR is written as text, which is several times quicker than llvmlite's object model.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ulna.backends.cpu.vectors import (
+    BYTE,
+    INDEX,
+    Index,
+    Pointer,
+    Vector,
+    literal,
+    stored_type,
+    type_name,
+)
+from ulna.graph import DType
+
+
+@dataclass
+class Variable:
+    """A vector that changes in a loop or a branch. It ends up in registers."""
+
+    slot: Pointer
+    lanes: int
+
+    def get(self) -> Vector:
+        return self.slot.load(self.lanes)
+
+    def set(self, value: Vector) -> None:
+        self.slot.store(value.splat(self.lanes))
+
+
+class Function:
+    """A function that returns nothing. Python loops unroll; `loop` and `each` emit a loop."""
+
+    def __init__(self) -> None:
+        self.declarations: set[str] = set()
+        self._parameters: list[str] = []
+        self._prologue: list[str] = []
+        self._lines: list[str] = []
+        self._count = 0
+
+    def definition(self) -> str:
+        """The function from its parameters on. Equal functions give equal text."""
+        body = "\n".join([*self._prologue, *self._lines, "ret void"])
+        return f"({', '.join(self._parameters)}) #0 {{\n{body}\n}}"
+
+    def emit(self, instruction: str) -> None:
+        self._lines.append(instruction)
+
+    def assign(self, instruction: str) -> str:
+        """Emit an instruction that has a result, and return the result's name."""
+        name = f"%{self._new_name()}"
+        self._lines.append(f"{name} = {instruction}")
+        return name
+
+    def _new_name(self) -> str:
+        self._count += 1
+        return f"v{self._count}"
+
+    def pointer_parameter(self, dtype: DTypeLike = BYTE) -> Pointer:
+        pointer = Pointer(self, f"%{self._new_name()}", np.dtype(dtype))
+        self._parameters.append(str(pointer))
+        return pointer
+
+    def index_parameter(self) -> Vector:
+        index = Vector(self, f"%{self._new_name()}", INDEX, 1)
+        self._parameters.append(str(index))
+        return index
+
+    def number(self, number: float, dtype: DTypeLike = INDEX, lanes: int = 1) -> Vector:
+        return Vector(self, literal(number, np.dtype(dtype), lanes), np.dtype(dtype), lanes)
+
+    def index(self, index: Index) -> Vector:
+        return self.number(index) if isinstance(index, int) else index
+
+    def symbol(self, name: str, dtype: DTypeLike = BYTE) -> Pointer:
+        """The address of a function or a table of the module."""
+        return Pointer(self, f"@{name}", np.dtype(dtype))
+
+    def intrinsic(self, name: str, dtype: DType, lanes: int, *arguments: Vector) -> Vector:
+        result, types = type_name(dtype, lanes), ", ".join(argument.type for argument in arguments)
+        self.declarations.add(f"declare {result} @{name}({types})")
+        call = f"call {result} @{name}({', '.join(map(str, arguments))})"
+        return Vector(self, self.assign(call), dtype, lanes)
+
+    def call(self, callee: Pointer, *arguments: Pointer | Index) -> None:
+        typed = (str(self.index(each) if isinstance(each, int) else each) for each in arguments)
+        self.emit(f"call void {callee.name}({', '.join(typed)})")
+
+    @contextmanager
+    def at_entry(self) -> Iterator[None]:
+        """Emit the block's instructions at the function's start, so that all may use them."""
+        lines, self._lines = self._lines, self._prologue
+        yield
+        self._lines = lines
+
+    def stack(self, dtype: DType, count: int) -> Pointer:
+        """Room for a few entries on the stack."""
+        with self.at_entry():
+            return Pointer(self, self.assign(f"alloca [{count} x {type_name(dtype)}]"), dtype)
+
+    def variable(self, start: Vector) -> Variable:
+        with self.at_entry():
+            slot = self.assign(f"alloca {type_name(stored_type(start.dtype), start.lanes)}")
+        variable = Variable(Pointer(self, slot, start.dtype), start.lanes)
+        variable.set(start)
+        return variable
+
+    def start_block(self, label: str = "") -> None:
+        label = label or self._new_name()
+        self._lines += [f"br label %{label}", f"{label}:"]
+
+    @contextmanager
+    def when(self, condition: Vector) -> Iterator[None]:
+        body, after = self._new_name(), self._new_name()
+        self._lines += [f"br {condition}, label %{body}, label %{after}", f"{body}:"]
+        yield
+        self.start_block(after)
+
+    @contextmanager
+    def forever(self) -> Iterator[Callable[[Vector], None]]:
+        """Repeat the block. Yields a function that leaves the loop if a condition holds."""
+        start, after = self._new_name(), self._new_name()
+
+        def leave_if(condition: Vector) -> None:
+            rest = self._new_name()
+            self._lines += [f"br {condition}, label %{after}, label %{rest}", f"{rest}:"]
+
+        self.start_block(start)
+        yield leave_if
+        self._lines += [f"br label %{start}", f"{after}:"]
+
+    @contextmanager
+    def loop(self, start: Index, stop: Index) -> Iterator[Index]:
+        """Run the block for each index from `start` up to `stop`, which must be greater."""
+        if isinstance(start, int) and isinstance(stop, int) and stop == start + 1:
+            yield start
+            return
+        counter = self.variable(self.index(start))
+        with self.forever() as leave_if:
+            index = counter.get()
+            yield index
+            counter.set(following := index + 1)
+            leave_if(following.apply("equal", stop))
+
+    def each(self, count: int, unroll: int = 1) -> Iterator[Index]:
+        """Every index below `count`, in a loop whose body is written out `unroll` times."""
+        turns = count // unroll
+        if turns:
+            with self.loop(0, turns) as turn:
+                first = turn * unroll
+                yield from (first + step for step in range(unroll))
+        yield from range(turns * unroll, count)
+
+    def every(self, shape: Sequence[int], unroll: int = 1) -> Iterator[tuple[Index, ...]]:
+        """Every index of `shape`, in nested loops of which the innermost are unrolled."""
+        if not shape:
+            yield ()
+            return
+        inner = int(np.prod(shape[1:]))
+        for first in self.each(shape[0], min(max(unroll // inner, 1), shape[0])):
+            yield from ((first, *rest) for rest in self.every(shape[1:], unroll))
+
+
+def unravel(index: Index, shape: Sequence[int]) -> list[Index]:
+    """The coordinates in `shape` of a flat index."""
+    coordinates: list[Index] = []
+    for size in reversed(shape[1:]):
+        outer = index // size
+        coordinates.append(0 if size == 1 else index - outer * size)
+        index = outer
+    return [index, *reversed(coordinates)][: len(shape)]
+
+
+def offset(coordinates: Sequence[Index], strides: Sequence[int]) -> Index:
+    """How far these coordinates lie from the origin. Further strides are ignored."""
+    total: Index = 0
+    for coordinate, stride in zip(coordinates, strides, strict=False):
+        total = total + coordinate * stride if stride else total
+    return total
+
+
+def at_most(index: Index, bound: int) -> Index:
+    return min(index, bound) if isinstance(index, int) else index.at_most(bound)

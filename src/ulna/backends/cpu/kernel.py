@@ -1,0 +1,107 @@
+"""The function that runs one step, or a range of its work items."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from ulna.backends.cpu.function import Function, unravel
+from ulna.backends.cpu.target import Target
+from ulna.backends.cpu.vectors import BYTE, INDEX, Index, Pointer, Vector
+from ulna.graph import Array, DType
+from ulna.lower.arena import aligned
+from ulna.lower.views import Buffer, View
+
+#: The room that a pointer has in a table, whatever the target's pointers need.
+POINTER_BYTES = 8
+
+
+class Kernel(Function):
+    """`kernel(bases, slots, scratch, begin, end)`.
+
+    Its code holds no address and no number that differs between equal layers, so those share it.
+    Each pointer comes from a slot: the index of one of `bases`, and an offset from that.
+    """
+
+    def __init__(self, target: Target) -> None:
+        super().__init__()
+        self.target = target
+        self._bases, self._slots = self.pointer_parameter(), self.pointer_parameter(INDEX)
+        self._scratch = self.pointer_parameter()
+        self._begin, self._end = self.index_parameter(), self.index_parameter()
+        #: The buffer and the offset, in entries, that each slot must lead to.
+        self.slots: dict[tuple[Buffer, int], Pointer] = {}
+        #: How many independent pieces the work has, and about how many cycles they take in all.
+        self.items, self.cycles = 1, 0.0
+        #: The memory that each thread needs for itself.
+        self.scratch_bytes = 0
+        self._pool = Buffer(BYTE, 0, np.empty(0, BYTE))
+        self._pooled: dict[bytes, int] = {}
+
+    def pointer(self, view: View) -> Pointer:
+        """The address of the view's first entry."""
+        key = view.buffer, view.offset
+        if key not in self.slots:
+            with self.at_entry():
+                slot = self._slots + 2 * len(self.slots)
+                base = (self._bases + slot.load() * POINTER_BYTES).follow()
+                self.slots[key] = (base + (slot + 1).load()).to(view.dtype)
+        return self.slots[key]
+
+    def constant(self, array: Array) -> Pointer:
+        """The address of a copy of `array` among the weights."""
+        return self.pointer(View.of(np.array(array).ravel()))
+
+    def parameter(self, number: float, dtype: DType, lanes: int) -> Vector:
+        """A number that lies among the weights, so that the code does not depend on it."""
+        whole = self.target.lanes(dtype)
+        entries = np.full(whole, number, dtype).view(BYTE)
+        start = self._pooled.setdefault(entries.tobytes(), self._pool.size)
+        if start == self._pool.size:
+            assert self._pool.data is not None
+            self._pool.data = np.concatenate([self._pool.data, entries])
+            self._pool.size += entries.size
+        vector = (self.pointer(View(self._pool, (), ())) + start).to(dtype).load(min(lanes, whole))
+        return vector.shuffle(lane % whole for lane in range(lanes))
+
+    def scratch(self, dtype: DType, count: int) -> Pointer:
+        """Memory of this thread's own, which no other step sees."""
+        with self.at_entry():
+            pointer = (self._scratch + self.scratch_bytes).to(dtype)
+        self.scratch_bytes += aligned(count * dtype.itemsize)
+        return pointer
+
+    @contextmanager
+    def rows(self, outer: Sequence[int], length: int) -> Iterator[tuple[list[Index], Index, Index]]:
+        """Divide the work into a grid of items, `length` to a row.
+
+        Runs the block for each row of which this call has a part, and yields the row's
+        coordinates in `outer` and the bounds of that part.
+        """
+        self.items = math.prod(outer) * length
+        begin, end = self._begin, self._end
+        if self.items == 1:
+            yield [0] * len(outer), 0, 1
+        elif self.items == length:
+            yield [0] * len(outer), begin, end
+        elif length == 1:
+            with self.loop(begin, end) as row:
+                yield unravel(row, outer), 0, 1
+        else:
+            with self.loop(begin // length, (end - 1) // length + 1) as row:
+                start = row * length
+                yield (
+                    unravel(row, outer),
+                    (begin - start).at_least(0),
+                    (end - start).at_most(length),
+                )
+
+    @contextmanager
+    def work(self, grid: Sequence[int]) -> Iterator[list[Index]]:
+        """Divide the work into a grid of items, and run the block for each of this call's."""
+        *outer, length = grid or (1,)
+        with self.rows(outer, length) as (row, first, last), self.loop(first, last) as place:
+            yield [*row, place][: len(grid)]

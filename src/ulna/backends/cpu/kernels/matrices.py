@@ -1,0 +1,81 @@
+"""A contraction seen as matrices: a batch of rows by columns, summed over runs of dense entries."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ulna.backends.cpu.function import offset, unravel
+from ulna.backends.cpu.kernel import Kernel
+from ulna.backends.cpu.kernels.evaluation import overlapped
+from ulna.backends.cpu.vectors import Index, Pointer
+from ulna.graph import Array, Shape
+from ulna.lower.primitives import Contraction, Step
+from ulna.lower.views import View, merge_axes, merged_shape
+
+
+@dataclass(frozen=True)
+class Matrices:
+    step: Step
+    core: Contraction
+    #: The step's axes along which the weights change, and those along which they repeat.
+    batch_axes: Shape
+    row_axes: Shape
+    #: `x` over the axes that are summed, merged so that the last is as long a dense run as can be.
+    summed: View
+
+    @staticmethod
+    def of(step: Step, core: Contraction) -> "Matrices":
+        outer = range(len(step.out.shape) - 1)
+        batch = [axis for axis in outer if core.weights.strides[axis] and step.out.shape[axis] > 1]
+        views = [core.x.pick(range(len(outer), len(core.x.shape)))]
+        if core.weights.buffer.data is None:
+            views.append(core.weights.pick(range(len(outer) + 1, len(core.weights.shape))))
+        shape = merged_shape(views)
+        summed = views[0].reshape(shape)
+        if summed and summed.strides[-1] > 1:
+            summed = views[0].reshape((*shape, 1))
+        assert summed
+        rows = [axis for axis in outer if axis not in batch]
+        return Matrices(step, core, tuple(batch), tuple(rows), summed)
+
+    @property
+    def batch(self) -> Shape:
+        return self.step.out.pick(self.batch_axes).shape
+
+    @property
+    def rows(self) -> int:
+        return math.prod(self.step.out.pick(self.row_axes).shape)
+
+    @property
+    def columns(self) -> int:
+        return self.step.out.shape[-1]
+
+    @property
+    def weights(self) -> View:
+        """`[*batch, columns, *summed]`, with the summed axes as the core has them."""
+        rank = len(self.step.out.shape)
+        return self.core.weights.pick(
+            [*self.batch_axes, *range(rank - 1, len(self.core.weights.shape))]
+        )
+
+    def per_column(self, values: Array) -> Array:
+        """`[*batch, columns]` of values that broadcast to the step's shape."""
+        shape = self.step.out.shape
+        first_row = (0 if axis in self.row_axes else slice(None) for axis in range(len(shape)))
+        return np.asarray(np.broadcast_to(values, shape)[tuple(first_row)])
+
+    def row_addresses(
+        self, kernel: Kernel, view: View, batch: Sequence[Index], tile: Index, height: int
+    ) -> list[Pointer]:
+        """Where the rows of a tile start in a view. The last tile overlaps the one before."""
+        origin = kernel.pointer(view) + offset(batch, view.pick(self.batch_axes).strides)
+        (rows,), first = merge_axes([view.pick(self.row_axes)]), overlapped(tile, height, self.rows)
+        if len(rows.shape) == 1 or rows.shape[-1] % height == 0:
+            start = origin + offset(unravel(first, rows.shape), rows.strides)
+            return [start + row * rows.strides[-1] for row in range(height)]
+        # The tile may run on into the next line of an image.
+        return [
+            origin + offset(unravel(first + row, rows.shape), rows.strides) for row in range(height)
+        ]

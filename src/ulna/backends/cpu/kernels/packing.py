@@ -1,0 +1,94 @@
+"""A contraction's weights, laid out in the order that its tiles read them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ulna.backends.cpu.function import offset
+from ulna.backends.cpu.kernel import Kernel
+from ulna.backends.cpu.kernels.columns import Panels
+from ulna.backends.cpu.kernels.matrices import Matrices
+from ulna.backends.cpu.target import INT8
+from ulna.backends.cpu.vectors import Index, Pointer, Vector, join
+from ulna.graph import Array, DType
+
+
+def byte_offset(weights: Array) -> int | None:
+    """A number whose subtraction brings all these integers into int8, if there is one."""
+    if weights.dtype.kind == "f":
+        return None
+    low, high = int(weights.min()), int(weights.max())
+    return None if high - low > 255 else min(low + 128, 0) + max(high - 127, 0)
+
+
+def in_steps(weights: Array, runs: Sequence[int], depth: int) -> Array:
+    """`[..., steps, depth]` from `[..., *runs]`, where zeros fill up each run's last step."""
+    outer = weights.shape[: weights.ndim - len(runs)]
+    filled = np.pad(weights, [(0, 0)] * (weights.ndim - 1) + [(0, -runs[-1] % depth)])
+    return filled.reshape(*outer, -1, depth)
+
+
+@dataclass(frozen=True)
+class Packed:
+    """`[panels, steps, lanes of a panel, depth]`, where each weight is stored less `bias`."""
+
+    address: Pointer
+    bias: int = 0
+
+    def __add__(self, entries: Index) -> "Packed":
+        return Packed(self.address + entries, self.bias)
+
+    def load(self, kernel: Kernel, lanes: int, dtype: DType) -> Vector:
+        stored = self.address.load(lanes).cast(dtype)
+        return stored + kernel.parameter(self.bias, dtype, lanes) if self.bias else stored
+
+
+def pack_constant(kernel: Kernel, weights: Array, panels: Panels) -> Packed:
+    """Pack `[*batch, columns, steps, depth]`. Quantised weights take a byte each if they can."""
+    bias = byte_offset(weights)
+    stored = weights.astype(panels.dot.weight) if bias is None else (weights - bias).astype(INT8)
+    return Packed(kernel.constant(panels.arrange(stored, -3).swapaxes(-3, -2)), bias or 0)
+
+
+def widen(kernel: Kernel, packed: Packed, count: Index, panel_size: int, room: Pointer) -> Packed:
+    """Convert `count` panels to the type that is multiplied, once for all the rows that use them."""
+    lanes = math.gcd(panel_size, 4 * kernel.target.lanes(room.dtype))
+    with kernel.loop(0, count * (panel_size // lanes)) as piece:
+        (room + piece * lanes).store((packed + piece * lanes).load(kernel, lanes, room.dtype))
+    return Packed(room)
+
+
+def pack_now(
+    kernel: Kernel,
+    matrices: Matrices,
+    panels: Panels,
+    batch: Sequence[Index],
+    panel: Index,
+    room: Pointer,
+) -> None:
+    """Pack one panel of weights that are only known when the network runs."""
+    *runs, length = matrices.summed.shape
+    view = matrices.weights.reshape((*matrices.batch, matrices.columns, *runs, length))
+    assert view
+    across, *along = view.strides[len(batch) :]
+    origin = kernel.pointer(view) + offset([*batch, panels.start(panel)], view.strides)
+    depth, width = panels.dot.depth, panels.width
+    order = [column + entry * width for column in panels.order for entry in range(depth)]
+    steps, columns = -(-length // depth), min(width, matrices.columns)
+
+    def pack_step(run: Sequence[Index], step: Index, count: int) -> None:
+        first = origin + offset([*run, step * depth], along)
+        lines = [(first + entry * along[-1]).load(columns, across) for entry in range(count)]
+        group = join([line.splat(columns).resize(width) for line in lines]).resize(depth * width)
+        place = offset(
+            [*run, step], [math.prod([*runs, steps][axis + 1 :]) for axis in range(len(runs) + 1)]
+        )
+        (room + place * (depth * width)).store(group.shuffle(order).cast(room.dtype))
+
+    for run in kernel.every(runs):
+        for step in kernel.each(length // depth):
+            pack_step(run, step, depth)
+        if length % depth:
+            pack_step(run, length // depth, length % depth)

@@ -1,0 +1,76 @@
+"""LLVM's part: from IR to a relocatable object, and from an object to code in this process."""
+
+from collections.abc import Iterable, Mapping
+from functools import cache
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from ulna.backends.cpu.function import Function
+from ulna.backends.cpu.target import Target
+
+
+def module_text(
+    target: Target,
+    exported: Mapping[str, Function],
+    internal: Mapping[str, Function] = {},
+    tables: Iterable[str] = (),
+) -> str:
+    """The IR of a module of these functions."""
+    functions = {**internal, **exported}
+    definitions = [
+        f"define {'' if name in exported else 'internal '}void @{name}{function.definition()}"
+        for name, function in functions.items()
+    ]
+    declarations = sorted({line for each in functions.values() for line in each.declarations})
+    tuning = f'"tune-cpu"="{target.tuning}" "min-legal-vector-width"="{8 * target.vector_bytes}"'
+    attributes = f"attributes #0 = {{ nounwind {tuning} }}"
+    return "\n".join(
+        [f'target triple = "{target.triple}"', *tables, *definitions, *declarations, attributes]
+    )
+
+
+def compile_module(target: Target, text: str, assembly: bool = False) -> bytes:
+    """The module as an object file, or as assembly."""
+    machine, context = _machine(target), llvm.create_context()
+    with machine, llvm.parse_assembly(text, context) as module:
+        module.data_layout = str(machine.target_data)
+        module.verify()
+        # The generators have done the optimising. All that is left is to put variables in registers.
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.run(
+            module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(0))
+        )
+        return (
+            machine.emit_assembly(module).encode()
+            if assembly
+            else bytes(machine.emit_object(module))
+        )
+
+
+class Library:
+    """An object file loaded into this process. Its code lives as long as this does."""
+
+    def __init__(self, target: Target, code: bytes) -> None:
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(target))
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        self._engine.finalize_object()
+
+    def address(self, name: str) -> int:
+        return int(self._engine.get_function_address(name))
+
+
+def _machine(target: Target) -> Any:
+    _initialise()
+    features = ",".join(f"+{feature}" for feature in target.features)
+    # LLVM's loader takes only ELF on Windows, which `jit` asks for.
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        target.cpu, features, opt=2, reloc="pic", codemodel="small", jit=True
+    )
+
+
+@cache
+def _initialise() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()

@@ -1,0 +1,140 @@
+"""The native side of the thread pool: how a team of threads shares the items of a step.
+
+The thread that runs a network leads. It cuts a step's items into a band for each thread, so that
+a thread meets the same part of the image from step to step, and a thread whose band is done takes
+from the far end of another's. A step ends when its items are done, whoever did them, so a worker
+that is asleep or has no core holds nobody up.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ulna.backends.cpu.function import Function
+from ulna.backends.cpu.target import Target
+from ulna.backends.cpu.vectors import INDEX, Index, Pointer, Vector
+
+#: The team is an array of 64-bit words. What different threads write lies a `LINE` apart.
+LINE = 16
+#: Set once: how many threads there are, the `share` function, and one that gives up the core.
+SIZE, SHARE, YIELD = range(3)
+#: Odd while a thread leads the team. It counts up, so that a worker can tell a busy team.
+TURN = LINE
+#: The current step. It changes only while no band has items.
+KERNEL, BASES, SLOTS, SCRATCH, SCRATCH_BYTES, GRAIN = range(2 * LINE, 2 * LINE + 6)
+#: How many of the step's items are done.
+DONE = 3 * LINE
+#: A word for each thread: the first of its items that is left in the low half, the end in the high.
+BANDS = 4 * LINE
+
+#: A band is taken in about this many pieces, so that an idle thread finds some left.
+PIECES = 4
+#: A waiting thread offers its core to others after each so many looks, and an idle worker goes to
+#: sleep after so many more: some tenths of a millisecond.
+PATIENCE, IDLE_LOOKS = 256, 8192
+
+
+@contextmanager
+def leading(function: Function, team: Pointer) -> Iterator[Vector]:
+    """Lead the team during the block, if it has workers and no leader. Yields 1 if so, else 0."""
+    is_leader, turn = function.variable(function.number(0)), (team + TURN).load_atomic()
+    with function.when((team + SIZE).load() > 1):
+        even = turn.apply("and", -2)
+        is_leader.set((team + TURN).replace_atomic(even, even + 1).cast(INDEX))
+    yield is_leader.get()
+    with function.when(is_leader.get() > 0):
+        (team + TURN).add_atomic(function.number(1))
+
+
+def offer(scratch_bytes: int) -> Function:
+    """`offer(team, is_leader, kernel, bases, slots, scratch, items)` runs a step, with help or not."""
+    function = Function()
+    team, is_leader = function.pointer_parameter(INDEX), function.index_parameter()
+    kernel, *arguments = (function.pointer_parameter() for _ in range(4))
+    items = function.index_parameter()
+    with function.when(is_leader < 1):
+        function.call(kernel, *arguments, 0, items)
+    with function.when(is_leader > 0):
+        for word, pointer in enumerate([kernel, *arguments], KERNEL):
+            (team + word).point_at(pointer)
+        (team + SCRATCH_BYTES).store(function.number(scratch_bytes))
+        function.call((team + SHARE).follow(), team, items)
+    return function
+
+
+def share(target: Target) -> Function:
+    """`share(team, items)` hands out the current step, joins in, and waits for it to end."""
+    function = Function()
+    team, items = function.pointer_parameter(INDEX), function.index_parameter()
+    size = (team + SIZE).load()
+    (team + GRAIN).store((items - 1) // (size * PIECES) + 1)
+    (team + DONE).store_atomic(0)
+    with function.loop(0, size) as thread:
+        first, end = items * thread // size, items * (thread + 1) // size
+        _band(team, thread).store_atomic(_bounds(first, end))
+    _work(function, team, 0)
+    looks = function.variable(function.number(0))
+    with function.forever() as leave_if:
+        leave_if((team + DONE).load_atomic().apply("equal", items))
+        looks.set(looks.get() + 1)
+        _wait(function, target, team, looks.get())
+    return function
+
+
+def serve(target: Target) -> Function:
+    """`serve(team, thread)` does a worker's part of every step, and returns when none comes."""
+    function = Function()
+    team, thread = function.pointer_parameter(INDEX), function.index_parameter()
+    looks, seen = (function.variable(function.number(0)) for _ in range(2))
+    with function.forever() as leave_if:
+        first, end = _halves(_band(team, thread).load_atomic())
+        with function.when(first < end):
+            _work(function, team, thread)
+        looks.set(looks.get() + 1)
+        _wait(function, target, team, looks.get())
+        with function.when(looks.get() > IDLE_LOOKS):
+            turn = (team + TURN).load_atomic()
+            leave_if(turn.apply("equal", seen.get().apply("and", -2)))
+            seen.set(turn)
+            looks.set(function.number(0))
+    return function
+
+
+def _work(function: Function, team: Pointer, thread: Index) -> None:
+    """Take pieces from this thread's band, then from each other's, until none is left."""
+    size, done = (team + SIZE).load(), function.variable(function.number(0))
+    with function.loop(0, size) as distance, function.forever() as leave_if:
+        band = _band(team, (function.index(distance) + thread).apply("remainder", size))
+        first, end = _halves(old := band.load_atomic())
+        leave_if(first.apply("equal", end))
+        count = (team + GRAIN).load_atomic().at_most(end - first)
+        own = function.index(distance) < 1
+        left = own.select(_bounds(first + count, end), _bounds(first, end - count))
+        # Once a piece is taken its step cannot end, so what is read from here on is that step's.
+        with function.when(band.replace_atomic(old, left)):
+            kernel, bases, slots, scratch = (
+                (team + word).follow() for word in range(KERNEL, SCRATCH_BYTES)
+            )
+            start = own.select(first, end - count)
+            mine = scratch + (team + SCRATCH_BYTES).load() * thread
+            function.call(kernel, bases, slots, mine, start, start + count)
+            done.set(done.get() + count)
+    with function.when(done.get() > 0):
+        (team + DONE).add_atomic(done.get())
+
+
+def _wait(function: Function, target: Target, team: Pointer, looks: Vector) -> None:
+    target.pause(function)
+    with function.when(looks.apply("and", PATIENCE - 1) < 1):
+        function.call((team + YIELD).follow())
+
+
+def _band(team: Pointer, thread: Index) -> Pointer:
+    return team + BANDS + thread * LINE
+
+
+def _bounds(first: Vector, end: Vector) -> Vector:
+    return end.apply("shift_left", 32) + first
+
+
+def _halves(word: Vector) -> tuple[Vector, Vector]:
+    return word.apply("and", 2**32 - 1), word.apply("shift_right", 32)

@@ -1,0 +1,310 @@
+"""Typed vectors and pointers. Each operation on them appends an LLVM instruction to a function."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ulna.graph import DType
+
+if TYPE_CHECKING:
+    from ulna.backends.cpu.function import Function
+
+Operand: TypeAlias = "Vector | float"
+#: A whole number that is known either now or when the code runs.
+Index: TypeAlias = "Vector | int"
+
+BOOL, BYTE, INDEX = map(np.dtype, (bool, np.uint8, np.int64))
+
+#: The instruction for floats, signed integers and unsigned integers.
+_BINARY = {
+    "add": ("fadd", "add", "add"),
+    "subtract": ("fsub", "sub", "sub"),
+    "multiply": ("fmul", "mul", "mul"),
+    "divide": ("fdiv", "sdiv", "udiv"),
+    "remainder": ("frem", "srem", "urem"),
+    "and": (None, "and", "and"),
+    "or": (None, "or", "or"),
+    "xor": (None, "xor", "xor"),
+    "shift_left": (None, "shl", "shl"),
+    "shift_right": (None, "ashr", "lshr"),
+    "equal": ("fcmp oeq", "icmp eq", "icmp eq"),
+    "less": ("fcmp olt", "icmp slt", "icmp ult"),
+    "less_equal": ("fcmp ole", "icmp sle", "icmp ule"),
+}
+
+
+def type_name(dtype: DType, lanes: int = 1) -> str:
+    if dtype.kind == "f":
+        scalar = {4: "float", 8: "double"}[dtype.itemsize]
+    else:
+        scalar = "i1" if dtype.kind == "b" else f"i{8 * dtype.itemsize}"
+    return scalar if lanes == 1 else f"<{lanes} x {scalar}>"
+
+
+def stored_type(dtype: DType) -> DType:
+    """Bools take a byte each in memory."""
+    return BYTE if dtype == BOOL else dtype
+
+
+def literal(number: float, dtype: DType, lanes: int) -> str:
+    if dtype.kind == "f":
+        scalar = "0x" + struct.pack(">d", dtype.type(number)).hex()
+    else:
+        scalar = str(int(number))
+    return scalar if lanes == 1 else f"splat ({type_name(dtype)} {scalar})"
+
+
+@dataclass(slots=True)
+class Vector:
+    """`lanes` numbers of one type. A single lane is a scalar, which combines with any width."""
+
+    function: Function
+    name: str
+    dtype: DType
+    lanes: int
+
+    @property
+    def type(self) -> str:
+        return type_name(self.dtype, self.lanes)
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+    def __bool__(self) -> bool:
+        raise TypeError("a generated value has no truth until it runs; use Function.when")
+
+    def __add__(self, other: Operand) -> Vector:
+        return self if isinstance(other, int) and other == 0 else self.apply("add", other)
+
+    def __mul__(self, other: Operand) -> Vector:
+        return self if isinstance(other, int) and other == 1 else self.apply("multiply", other)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __sub__(self, other: Operand) -> Vector:
+        return self if isinstance(other, int) and other == 0 else self.apply("subtract", other)
+
+    def __rsub__(self, other: int) -> Vector:
+        return self.function.number(other, self.dtype) - self
+
+    def __floordiv__(self, other: Index) -> Vector:
+        """Of numbers that are not negative."""
+        if isinstance(other, int) and other == 1:
+            return self
+        left, right = self.match(other)
+        return left.result(f"udiv {left}, {right.name}")
+
+    def __lt__(self, other: Operand) -> Vector:
+        return self.apply("less", other)
+
+    def __gt__(self, other: Operand) -> Vector:
+        left, right = self.match(other)
+        return right < left
+
+    def result(self, instruction: str, dtype: DType | None = None, lanes: int = 0) -> Vector:
+        """The result of an instruction, whose type is this vector's unless another is given."""
+        name = self.function.assign(instruction)
+        return Vector(
+            self.function, name, self.dtype if dtype is None else dtype, lanes or self.lanes
+        )
+
+    def match(self, *others: Operand) -> list[Vector]:
+        """This vector and the others, at one width. Python's numbers take this one's type."""
+        lanes = max([self.lanes, *(other.lanes for other in others if isinstance(other, Vector))])
+        return [
+            operand.splat(lanes)
+            if isinstance(operand, Vector)
+            else self.function.number(operand, self.dtype, lanes)
+            for operand in (self, *others)
+        ]
+
+    def apply(self, operation: str, other: Operand) -> Vector:
+        """A binary operation, by its name in `ulna.lower.expression`."""
+        left, right = self.match(other)
+        instruction = _BINARY[operation]["fiu".find(self.dtype.kind)]
+        if left.dtype != right.dtype or instruction is None:
+            raise TypeError(f"cannot {operation} {left.dtype} and {right.dtype}")
+        compares = "cmp" in instruction
+        return left.result(f"{instruction} {left}, {right.name}", BOOL if compares else None)
+
+    def select(self, chosen: Vector, otherwise: Operand) -> Vector:
+        chosen, other, condition = chosen.match(otherwise, self)
+        return chosen.result(f"select {condition}, {chosen}, {other}")
+
+    def at_least(self, bound: Operand) -> Vector:
+        """The greater of the two, or NaN if this one is."""
+        return self._limit("max", bound)
+
+    def at_most(self, bound: Operand) -> Vector:
+        """The lesser of the two, or NaN if this one is."""
+        return self._limit("min", bound)
+
+    def _limit(self, extreme: str, bound: Operand) -> Vector:
+        value, bound = self.match(bound)
+        if self.dtype.kind == "f":
+            return (value < bound if extreme == "max" else bound < value).select(bound, value)
+        return value.standard(("s" if self.dtype.kind == "i" else "u") + extreme, bound)
+
+    def standard(self, intrinsic: str, *others: Operand) -> Vector:
+        """One of the intrinsics that LLVM has on every target, such as `sqrt` or `fmuladd`."""
+        first, *rest = self.match(*others)
+        name = f"llvm.{intrinsic}.{_suffix(first.dtype, first.lanes)}"
+        return self.function.intrinsic(name, first.dtype, first.lanes, first, *rest)
+
+    def cast(self, dtype: DTypeLike) -> Vector:
+        """Integers wrap; floats truncate and saturate."""
+        old, new = self.dtype, np.dtype(dtype)
+        if old.kind == "f" and new.kind != "f":
+            types = f"{_suffix(new, self.lanes)}.{_suffix(old, self.lanes)}"
+            name = f"llvm.fpto{'si' if new.kind == 'i' else 'ui'}.sat.{types}"
+            return self.function.intrinsic(name, new, self.lanes, self)
+        if type_name(old) == type_name(new):
+            return replace(self, dtype=new)
+        wider = new.itemsize > old.itemsize or old == BOOL
+        if new.kind != "f":
+            instruction = ("sext" if old.kind == "i" else "zext") if wider else "trunc"
+        elif old.kind != "f":
+            instruction = "sitofp" if old.kind == "i" else "uitofp"
+        else:
+            instruction = "fpext" if wider else "fptrunc"
+        return self.result(f"{instruction} {self} to {type_name(new, self.lanes)}", new)
+
+    def bitcast(self, dtype: DTypeLike) -> Vector:
+        new = np.dtype(dtype)
+        lanes = self.lanes * self.dtype.itemsize // new.itemsize
+        return self.result(f"bitcast {self} to {type_name(new, lanes)}", new, lanes)
+
+    def splat(self, lanes: int) -> Vector:
+        if lanes != self.lanes and self.lanes != 1:
+            raise TypeError(f"cannot combine {self.lanes} lanes with {lanes}")
+        return self.shuffle([0] * lanes) if lanes != self.lanes else self
+
+    def shuffle(self, lanes: Iterable[int], other: Vector | None = None) -> Vector:
+        """These lanes, where those of `other` are numbered after this vector's."""
+        order = list(lanes)
+        if order == list(range(self.lanes)):
+            return self
+        if len(order) == 1:
+            source = self if other is None or order[0] < self.lanes else other
+            extract = f"extractelement {source}, i32 {order[0] % self.lanes}"
+            return source if self.lanes == 1 else self.result(extract, lanes=1)
+        first, second = self._as_vector(), (self if other is None else other)._as_vector()
+        mask = ", ".join(f"i32 {lane}" for lane in order)
+        instruction = f"shufflevector {first}, {second}, <{len(order)} x i32> <{mask}>"
+        return self.result(instruction, lanes=len(order))
+
+    def _as_vector(self) -> str:
+        if self.lanes > 1:
+            return str(self)
+        kind = f"<1 x {self.type}>"
+        return f"{kind} {self.function.assign(f'insertelement {kind} poison, {self}, i32 0')}"
+
+    def resize(self, lanes: int) -> Vector:
+        """The first lanes, followed by zeros if there are too few."""
+        zeros = self.function.number(0, self.dtype, self.lanes)
+        return self.shuffle((min(lane, self.lanes) for lane in range(lanes)), zeros)
+
+    def split(self, lanes: int) -> list[Vector]:
+        """Pieces of this many lanes. The last may be shorter."""
+        starts = range(0, self.lanes, lanes)
+        return [self.shuffle(range(start, min(start + lanes, self.lanes))) for start in starts]
+
+
+def join(pieces: Sequence[Vector]) -> Vector:
+    """The pieces end to end. None may be longer than one before it."""
+    whole = pieces[0]
+    for piece in pieces[1:]:
+        if piece.lanes == 1 and whole.lanes > 1:
+            longer = whole.resize(whole.lanes + 1)
+            whole = longer.result(f"insertelement {longer}, {piece}, i32 {whole.lanes}")
+        else:
+            whole = whole.shuffle(range(whole.lanes + piece.lanes), piece.resize(whole.lanes))
+    return whole
+
+
+def _suffix(dtype: DType, lanes: int) -> str:
+    scalar = f"f{8 * dtype.itemsize}" if dtype.kind == "f" else type_name(dtype)
+    return scalar if lanes == 1 else f"v{lanes}{scalar}"
+
+
+@dataclass(slots=True)
+class Pointer:
+    """The address of entries of one type. Adding to it counts entries."""
+
+    function: Function
+    name: str
+    dtype: DType
+
+    def __str__(self) -> str:
+        return f"ptr {self.name}"
+
+    def __add__(self, index: Index) -> Pointer:
+        if isinstance(index, int) and index == 0:
+            return self
+        offset = f"i64 {index}" if isinstance(index, int) else index.cast(INDEX)
+        address = f"getelementptr {type_name(stored_type(self.dtype))}, {self}, {offset}"
+        return Pointer(self.function, self.function.assign(address), self.dtype)
+
+    def to(self, dtype: DTypeLike) -> Pointer:
+        return Pointer(self.function, self.name, np.dtype(dtype))
+
+    def load(self, lanes: int = 1, stride: int = 1) -> Vector:
+        """Entries `stride` apart. With a stride of 0 that is one scalar."""
+        if lanes > 1 and stride not in (0, 1):
+            return self.gather([lane * stride for lane in range(lanes)])
+        lanes = lanes if stride else 1
+        name = self.function.assign(
+            f"load {type_name(stored_type(self.dtype), lanes)}, {self}, align 1"
+        )
+        value = Vector(self.function, name, stored_type(self.dtype), lanes)
+        return value > 0 if self.dtype == BOOL else value
+
+    def gather(self, offsets: Sequence[Index]) -> Vector:
+        if len(offsets) == 1:
+            return (self + offsets[0]).load()
+        whole = self.function.number(0, self.dtype, len(offsets))
+        for lane, offset in enumerate(offsets):
+            whole = whole.result(f"insertelement {whole}, {(self + offset).load()}, i32 {lane}")
+        return whole
+
+    def store(self, value: Vector, stride: int = 1) -> None:
+        if value.dtype != self.dtype:
+            raise TypeError(f"cannot store {value.dtype} as {self.dtype}")
+        if value.lanes == 1 or stride == 1:
+            self.function.emit(f"store {value.cast(stored_type(self.dtype))}, {self}, align 1")
+        else:
+            for lane, entry in enumerate(value.split(1)):
+                (self + lane * stride).store(entry)
+
+    def follow(self, dtype: DTypeLike = BYTE) -> Pointer:
+        """The pointer that is stored here."""
+        return Pointer(self.function, self.function.assign(f"load ptr, {self}"), np.dtype(dtype))
+
+    def point_at(self, target: Pointer) -> None:
+        """Store a pointer here."""
+        self.function.emit(f"store {target}, {self}")
+
+    # What one thread wrote before an atomic store, another sees after its atomic load.
+
+    def load_atomic(self) -> Vector:
+        load = f"load atomic i64, {self} acquire, align 8"
+        return Vector(self.function, self.function.assign(load), INDEX, 1)
+
+    def store_atomic(self, value: Index) -> None:
+        self.function.emit(f"store atomic {self.function.index(value)}, {self} release, align 8")
+
+    def add_atomic(self, value: Vector) -> None:
+        self.function.assign(f"atomicrmw add {self}, {value} acq_rel")
+
+    def replace_atomic(self, old: Index, new: Index) -> Vector:
+        """Store `new` if `old` is here, and say whether it was."""
+        function = self.function
+        exchange = f"cmpxchg {self}, {function.index(old)}, {function.index(new)} acq_rel acquire"
+        pair = function.assign(exchange)
+        return Vector(function, function.assign(f"extractvalue {{ i64, i1 }} {pair}, 1"), BOOL, 1)

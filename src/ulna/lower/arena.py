@@ -1,0 +1,70 @@
+"""Places a program's inner buffers in one arena, where those with disjoint lives share memory."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from ulna.lower.primitives import Program
+from ulna.lower.views import Buffer
+
+#: A cache line, and the widest vector.
+ALIGNMENT = 64
+
+
+def aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+@dataclass(frozen=True)
+class Arena:
+    """Where each buffer starts, in bytes."""
+
+    offsets: dict[Buffer, int]
+    size: int
+    #: The most bytes that are alive at once, below which no placement can go.
+    peak: int
+
+
+def plan_arena(program: Program) -> Arena:
+    """The best of a few greedy placements. A buffer that a loop uses lives as long as the loop."""
+    lives: dict[Buffer, range] = {}
+    for time, step in enumerate(program.steps):
+        for buffer in step.buffers():
+            if buffer.data is None and not buffer.external:
+                lives[buffer] = range(lives[buffer].start if buffer in lives else time, time + 1)
+    sizes = {buffer: aligned(buffer.size * buffer.dtype.itemsize) for buffer in lives}
+    load = [0] * len(program.steps)
+    for buffer, life in lives.items():
+        for time in life:
+            load[time] += sizes[buffer]
+    peak = max(load, default=0)
+    orders = (
+        lambda buffer: -sizes[buffer],
+        lambda buffer: (-max(load[time] for time in lives[buffer]), -sizes[buffer]),
+        lambda buffer: (-len(lives[buffer]), -sizes[buffer]),
+    )
+    best = None
+    for order in orders:
+        offsets = _first_fit(sorted(lives, key=order), lives, sizes)
+        size = max((offset + sizes[buffer] for buffer, offset in offsets.items()), default=0)
+        best = Arena(offsets, size, peak) if best is None or size < best.size else best
+        if size == peak:
+            break
+    assert best
+    return best
+
+
+def _first_fit(
+    buffers: list[Buffer], lives: dict[Buffer, range], sizes: dict[Buffer, int]
+) -> dict[Buffer, int]:
+    taken: dict[int, list[tuple[int, int]]] = defaultdict(list)
+    offsets = {}
+    for buffer in buffers:
+        offset, size = 0, sizes[buffer]
+        for start, stop in sorted({span for time in lives[buffer] for span in taken[time]}):
+            if offset + size <= start:
+                break
+            offset = max(offset, stop)
+        offsets[buffer] = offset
+        for time in lives[buffer]:
+            taken[time].append((offset, offset + size))
+    return offsets

@@ -1,0 +1,193 @@
+"""The elementwise functions as expressions. The transcendental ones are good to about 2e-7."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ulna.graph import Op
+from ulna.lower.expression import Expression, limits
+from ulna.ops import elementwise
+
+#: Adding this leaves a small float32 rounded to an integer, which the low bits then hold.
+_ROUNDER = 1.5 * 2**23
+#: ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
+_LN2_HIGH = 0.693359375
+_LN2_LOW = math.log(2) - _LN2_HIGH
+
+
+def _polynomial(x: Expression, coefficients: Sequence[float]) -> Expression:
+    """By Horner's rule, with the constant term given first."""
+    result = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        result = result.apply("multiply_add", x, coefficient)
+    return result
+
+
+def _split_exponent(x: Expression, bias: int) -> tuple[Expression, Expression]:
+    """For `x = n ln 2 + rest`: the float whose exponent field is `n + bias`, and the rest."""
+    shifted = x.apply("multiply_add", 1 / math.log(2), _ROUNDER + bias)
+    n = shifted - (_ROUNDER + bias)
+    rest = n.apply("multiply_add", -_LN2_LOW, n.apply("multiply_add", -_LN2_HIGH, x))
+    return (shifted.bitcast(np.int32) << 23).bitcast(np.float32), rest
+
+
+def exp(x: Expression) -> Expression:
+    if x.dtype != np.float32:
+        return x.apply("exp")
+    # With half the power of two, the lowest exponent gives 0 and the highest can still overflow.
+    half_power, rest = _split_exponent(x.clamp(-87.3, 89), bias=126)
+    return _polynomial(rest, [2 / math.factorial(n) for n in range(7)]) * half_power
+
+
+def _exp_less_one(x: Expression) -> Expression:
+    """Accurate near zero, for x up to 20."""
+    power, rest = _split_exponent(x.clamp(-20, 20), bias=127)
+    series = _polynomial(rest, [1 / math.factorial(n) for n in range(1, 7)]) * rest
+    return series.apply("multiply_add", power, power - 1)
+
+
+def _log_of_ratio(s: Expression, terms: int) -> Expression:
+    """log((1 + s) / (1 - s))."""
+    return _polynomial(s * s, [2 / (2 * n + 1) for n in range(terms)]) * s
+
+
+def _log(x: Expression) -> Expression:
+    tiny = x < 2.0**-126
+    bits = tiny.select(x * 2.0**24, x).bitcast(np.int32)
+    exponent = (bits - int(np.float32(math.sqrt(0.5)).view(np.int32))) >> 23
+    fraction = (bits - (exponent << 23)).bitcast(np.float32)
+    n = tiny.select(exponent - 24, exponent).cast(np.float32)
+    result = n.apply("multiply_add", math.log(2), _log_of_ratio((fraction - 1) / (fraction + 1), 5))
+    edge = x.equals(0).select(x.like(-math.inf), (x < 0).select(x.like(math.nan), x))
+    return ((x > 0) & (x < math.inf)).select(result, edge)
+
+
+def _tanh(x: Expression) -> Expression:
+    grown = _exp_less_one(x + x)
+    return grown / (grown + 2)
+
+
+def _sigmoid(x: Expression) -> Expression:
+    return x.like(1) / (exp(-x) + 1)
+
+
+def _softplus(x: Expression) -> Expression:
+    small = exp(-x.apply("fabs"))
+    return x.clamp(0, math.inf) + _log_of_ratio(small / (small + 2), 7)
+
+
+def _erf(x: Expression) -> Expression:
+    # Abramowitz and Stegun's formula 7.1.26, and the power series where that cancels.
+    size, square = x.apply("fabs"), x * x
+    t = x.like(1) / size.apply("multiply_add", 0.3275911, 1)
+    tail = _polynomial(t, [0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429]) * t
+    far = (x.like(1) - tail * exp(-square)).apply("copysign", x)
+    series = [2 / math.sqrt(math.pi) / divisor for divisor in (1, -3, 10, -42)]
+    return (size < 0.25).select(_polynomial(square, series) * x, far)
+
+
+def _gelu_tanh(x: Expression) -> Expression:
+    slope = 2 * math.sqrt(2 / math.pi)
+    return x * _sigmoid(_polynomial(x * x, [slope, slope * 0.044715]) * x)
+
+
+def _absolute(x: Expression) -> Expression:
+    return x.apply("fabs") if x.dtype.kind == "f" else (x < 0).select(-x, x)
+
+
+def _sign(x: Expression) -> Expression:
+    positive = (x > 0).select(x.like(1), x)
+    return positive if x.dtype.kind == "u" else (x < 0).select(x.like(-1), positive)
+
+
+def divide(x: Expression, y: Expression) -> Expression:
+    """Integers truncate, wrap where the quotient overflows, and give 0 for a divisor of 0."""
+    if x.dtype.kind == "f" or y.low > 0:
+        return x / y
+    if x.dtype.kind == "u":
+        return y.equals(0).select(y, x / y.apply("maximum", 1))
+    trapping = y.equals(0) | y.equals(-1)
+    return trapping.select(x * y, x / trapping.select(y.like(1), y))
+
+
+def _floor_modulo(x: Expression, y: Expression) -> Expression:
+    is_float = x.dtype.kind == "f"
+    rest = x.apply("remainder", y) if is_float else y.equals(0).select(y, x - divide(x, y) * y)
+    return (((rest < 0) & (y > 0)) | ((rest > 0) & (y < 0))).select(rest + y, rest)
+
+
+def _floor_divide(x: Expression, y: Expression) -> Expression:
+    quotient = divide(x, y)
+    if x.dtype.kind == "f":
+        return quotient.apply("floor")
+    inexact = ~(quotient * y).equals(x) & ~y.equals(0)
+    return (inexact & ((x < 0) ^ (y < 0))).select(quotient - 1, quotient)
+
+
+def _power(x: Expression, y: Expression) -> Expression:
+    if y.kind == "constant" and y.number in (1, 2, 3, 4):
+        return math.prod([x] * (int(y.number) - 1), start=x)
+    if x.dtype.kind == "f":
+        return x.apply("pow", y)
+    result, square = x.like(1), x
+    for bit in range(int(min(y.high, limits(x.dtype)[1])).bit_length() or 1):
+        result, square = (y >> bit & 1).equals(1).select(result * square, result), square * square
+    return ((y < 0) & ~_absolute(x).equals(1)).select(x.like(0), result)
+
+
+#: Those that take only float32.
+APPROXIMATIONS: dict[Op, Callable[..., Expression]] = {
+    elementwise.log: _log,
+    elementwise.tanh: _tanh,
+    elementwise.erf: _erf,
+    elementwise.softplus: _softplus,
+    elementwise.elu: lambda x: (x < 0).select(_exp_less_one(x), x),
+    elementwise.gelu: lambda x: x * 0.5 * (_erf(x * math.sqrt(0.5)) + 1),
+    elementwise.gelu_tanh: _gelu_tanh,
+}
+
+#: Those that give the same bits on every device, and so may serve quantised tensors.
+EXACT: dict[Op, Callable[..., Expression]] = {
+    elementwise.absolute: _absolute,
+    elementwise.negative: lambda x: -x,
+    elementwise.sign: _sign,
+    elementwise.floor: lambda x: x.apply("floor"),
+    elementwise.ceil: lambda x: x.apply("ceil"),
+    elementwise.round_even: lambda x: x.apply("rint"),
+    elementwise.invert: lambda x: ~x,
+    elementwise.add: lambda x, y: x + y,
+    elementwise.subtract: lambda x, y: x - y,
+    elementwise.multiply: lambda x, y: x * y,
+    elementwise.maximum: lambda x, y: x.apply("maximum", y),
+    elementwise.minimum: lambda x, y: x.apply("minimum", y),
+    elementwise.squared_difference: lambda x, y: (x - y) * (x - y),
+    elementwise.prelu: lambda x, slope: (x < 0).select(x * slope, x),
+    elementwise.bitwise_and: lambda x, y: x & y,
+    elementwise.bitwise_or: lambda x, y: x | y,
+    elementwise.bitwise_xor: lambda x, y: x ^ y,
+    elementwise.shift_right: lambda x, count: x >> count.clamp(0, 8 * x.dtype.itemsize - 1),
+    elementwise.equal: lambda x, y: x.equals(y),
+    elementwise.not_equal: lambda x, y: ~x.equals(y),
+    elementwise.less: lambda x, y: x < y,
+    elementwise.less_equal: lambda x, y: x <= y,
+    elementwise.greater: lambda x, y: x > y,
+    elementwise.greater_equal: lambda x, y: x >= y,
+}
+
+FUNCTIONS: dict[Op, Callable[..., Expression]] = {
+    **APPROXIMATIONS,
+    **EXACT,
+    elementwise.sqrt: lambda x: x.apply("sqrt"),
+    elementwise.rsqrt: lambda x: x.like(1) / x.apply("sqrt"),
+    elementwise.exp: exp,
+    elementwise.sin: lambda x: x.apply("sin"),
+    elementwise.cos: lambda x: x.apply("cos"),
+    elementwise.sigmoid: _sigmoid,
+    elementwise.hard_swish: lambda x: x * x.apply("multiply_add", 1 / 6, 0.5).clamp(0, 1),
+    elementwise.divide: divide,
+    elementwise.floor_divide: _floor_divide,
+    elementwise.floor_modulo: _floor_modulo,
+    elementwise.power: _power,
+    elementwise.arctan2: lambda y, x: y.apply("atan2", x),
+}

@@ -1,0 +1,166 @@
+"""Lowers a graph node by node, deciding which values are worth a place in memory."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+import ulna.lower.rules  # noqa: F401 - registers the rules
+from ulna.graph import Graph, Node, Value
+from ulna.lower import numbers
+from ulna.lower.expression import Expression
+from ulna.lower.primitives import Program
+from ulna.lower.registry import lowers, rule_for
+from ulna.lower.rules.sliding import zero_border
+from ulna.lower.schedule import Schedule, Storage
+from ulna.lower.tensor import Home, Tensor
+from ulna.lower.views import View
+from ulna.ops.elementwise import Elementwise
+from ulna.ops.scan import Scan
+
+#: An expression is stored once it has this many operations, which bounds a kernel's size.
+LARGEST_EXPRESSION = 120
+
+
+def objection(node: Node) -> str | None:
+    """Why the node cannot be lowered, if it cannot."""
+    rule = rule_for(node.op)
+    if not node.is_determined:
+        return "the size of its result depends on the data"
+    if rule is None:
+        return f"there is no generator for {node.op.name}"
+    for value in (*node.operands, *node.outputs):
+        if value.dtype.kind not in "iub" and not value.element.is_float:
+            return f"there is no generator for {value.dtype} tensors"
+        if value.element.axis is not None and value.data is None:
+            return "only constants may be quantised per axis"
+    return rule.objection(node.op, node) if rule.objection else None
+
+
+def lower(graph: Graph, storage: Storage) -> Program:
+    """The primitives that compute a graph of nodes to which there is no objection."""
+    schedule = Schedule(storage)
+    inputs, outputs = (
+        {value: _external(value) for value in values} for values in (graph.inputs, graph.outputs)
+    )
+    given = [Tensor.at(home, value.element) for value, home in inputs.items()]
+    _lower_nodes(schedule, graph, given, outputs)
+    buffers = ([home.view.buffer for home in homes.values()] for homes in (inputs, outputs))
+    return Program(*buffers, schedule.steps)
+
+
+def _external(value: Value) -> Home:
+    view = View.dense(numbers.stored_type(value.element), value.shape, external=True)
+    return Home(view, int(value.element.zero_point()))
+
+
+def _lower_nodes(
+    schedule: Schedule, graph: Graph, inputs: Sequence[Tensor], homes: Mapping[Value, Home]
+) -> list[Tensor]:
+    """The graph's outputs. Those that have a place in `homes` are stored there."""
+    tensors, shared = dict(zip(graph.inputs, inputs, strict=True)), _shared_values(graph)
+
+    def tensor_of(value: Value) -> Tensor:
+        if value not in tensors:
+            tensors[value] = Tensor.constant(value)
+        return tensors[value]
+
+    for node in graph.nodes:
+        schedule.layers, rule = node.layers, rule_for(node.op)
+        assert rule
+        operands = [value and tensor_of(value) for value in node.inputs]
+        results: Tensor | list[Tensor] = [
+            Tensor.zeros(out.shape, out.element) for out in node.outputs
+        ]
+        if any(value.size for value in node.outputs):
+            results = rule.lower(schedule, node.op, node, *operands)
+        for value, tensor in zip(
+            node.outputs, results if isinstance(results, list) else [results], strict=True
+        ):
+            assert (tensor.shape, tensor.element) == (value.shape, value.element), node
+            if not tensor.home:
+                fused = [layer for operand in operands if operand for layer in operand.layers]
+                tensor = replace(tensor, layers=tuple(dict.fromkeys([*fused, *node.layers])))
+            if value in homes:
+                schedule.store(tensor, homes[value])
+                tensor = Tensor.at(homes[value], value.element)
+            elif value.size and not tensor.home and (value in shared or _is_large(tensor)):
+                tensor = _keep(schedule, tensor, graph.consumers[value], value)
+            tensors[value] = tensor
+    return [tensor_of(value) for value in graph.outputs]
+
+
+def _is_large(tensor: Tensor) -> bool:
+    return sum(part.kind != "constant" for part in tensor.code.walk()) > LARGEST_EXPRESSION
+
+
+def _keep(schedule: Schedule, tensor: Tensor, readers: Sequence[Node], value: Value) -> Tensor:
+    """Store a tensor once for all its readers, with a border wide enough for each."""
+    borders = [zero_border(reader) for reader in readers if reader.inputs[0] is value]
+    widest = np.max([np.zeros((value.rank, 2), int), *filter(None, borders)], axis=0)
+    return schedule.padded(tensor, tuple(map(tuple, widest.tolist())))
+
+
+def _shared_values(graph: Graph) -> set[Value]:
+    """The values that would be computed more than once if they stayed lazy.
+
+    A value that several elementwise nodes read is not, if they all end in one expression, as in
+    `x * sigmoid(x)`.
+    """
+    shared, outputs = set(), set(graph.outputs)
+    ends: dict[Node, Node] = {}
+    for node in reversed(graph.nodes):
+        ends[node] = node
+        for value in node.outputs:
+            readers = graph.consumers.get(value, ())
+            inline = all(
+                isinstance(reader.op, Elementwise) and reader.output.shape == value.shape
+                for reader in readers
+            )
+            if inline and value not in outputs and len({ends[reader] for reader in readers}) == 1:
+                ends[node] = ends[readers[0]] if isinstance(node.op, Elementwise) else node
+            elif len(readers) + graph.outputs.count(value) * (value in outputs) > 1:
+                shared.add(value)
+    return shared
+
+
+def _scan_objection(op: Scan, node: Node) -> str | None:
+    if not all(value.size for value in node.operands):
+        return "an input is empty"
+    return next(filter(None, map(objection, op.body.nodes)), None)
+
+
+@lowers(Scan, unless=_scan_objection)
+def _scan(schedule: Schedule, op: Scan, node: Node, *inputs: Tensor) -> list[Tensor]:
+    first, last = op.carried, op.carried + op.sequences
+    homes = [schedule.allocate(value.shape, value.element) for value in node.outputs]
+    for start, home in zip(inputs[:first], homes, strict=False):
+        schedule.store(start, home)
+    results = [
+        Tensor.at(home, value.element) for home, value in zip(homes, node.outputs, strict=True)
+    ]
+    sequences = [(schedule.home(tensor), tensor.element) for tensor in inputs[first:last]]
+    fixed = [schedule.settled(tensor) for tensor in inputs[last:]]
+    with schedule.repeat(inputs[first].shape[0]) as turn:
+
+        def entry(home: Home) -> tuple[Home, Expression]:
+            view = home.view.pick(range(1, len(home.view.shape)))
+            return Home(view, home.zero), turn(home.view.strides[0], view.shape)
+
+        entries = [
+            Tensor.at(entry(home)[0], element, entry(home)[1]) for home, element in sequences
+        ]
+        outputs = _lower_nodes(schedule, op.body, results[:first] + entries + fixed, {})
+        for output, home in zip(outputs[first:], homes[first:], strict=True):
+            schedule.store(output, *entry(home))
+        # Every new value is finished before any carried one is overwritten.
+        carried = {home.view.buffer for home in homes[:first]}
+        finished = [
+            schedule.copy(output)
+            if output.core or any(view.buffer in carried for view in output.code.views)
+            else output
+            for output in outputs[:first]
+        ]
+        for output, home in zip(finished, homes, strict=False):
+            schedule.store(output, home)
+    return results

@@ -1,0 +1,114 @@
+"""Expressions that pass between real numbers and codes, as `ulna.ops.rounding` does in NumPy.
+
+A tensor's code is its stored entry, except that a quantised one has its zero point taken off and
+a 16-bit float is its bits.
+"""
+
+import numpy as np
+
+from ulna.graph import Array, DType, Element, Shape
+from ulna.lower.expression import Expression, limits, load
+from ulna.lower.views import View
+
+INT16, INT32, INT64, FLOAT32 = map(np.dtype, (np.int16, np.int32, np.int64, np.float32))
+
+
+def stored_type(element: Element) -> DType:
+    """The type in which the model's own form of a tensor is loaded."""
+    return (
+        np.dtype(np.uint16) if element.is_float and element.dtype.itemsize == 2 else element.dtype
+    )
+
+
+def code_range(element: Element) -> tuple[int, int]:
+    """The least and the greatest code of a quantised type."""
+    (low, high), zero_point = limits(element.dtype), element.zero_point()
+    return int(low) - int(zero_point.max()), int(high) - int(zero_point.min())
+
+
+def code_type(element: Element) -> DType:
+    if not element.quantization:
+        return stored_type(element)
+    low, high = code_range(element)
+    fitting = (
+        dtype for dtype in (INT16, INT32) if limits(dtype)[0] <= low and high <= limits(dtype)[1]
+    )
+    return next(fitting, INT64)
+
+
+def table(values: Array, shape: Shape) -> Expression:
+    """Constants that broadcast to `shape`."""
+    uniform = (values == values.flat[0]).all() and values.flat[0] != 0
+    return load(View.of(np.asarray(values.flat[0] if uniform else values)).broadcast(shape))
+
+
+def look_up(values: Array, index: Expression, shape: Shape) -> Expression:
+    """`values[index]`, for an index that is within the table."""
+    return load(View.of(values).pick(()).broadcast(shape), index)
+
+
+def decode(code: Expression, element: Element, shape: Shape) -> Expression:
+    """The real number that a code stands for."""
+    if element.quantization:
+        return code.cast(FLOAT32) * table(element.scale(len(shape)), shape)
+    if element.dtype.name == "bfloat16":
+        return (code.cast(np.uint32) << 16).bitcast(FLOAT32)
+    return _from_half(code) if element.dtype == np.float16 else code
+
+
+def encode(real: Expression, element: Element, shape: Shape) -> Expression:
+    """The code for a real number."""
+    if element.quantization:
+        return encode_steps(
+            real.cast(FLOAT32) * table(1 / element.scale(len(shape)), shape), element
+        )
+    if element.dtype.name == "bfloat16":
+        return _to_brain_float(real.cast(FLOAT32))
+    return _to_half(real.cast(FLOAT32)) if element.dtype == np.float16 else real.cast(element.dtype)
+
+
+def encode_sums(total: Expression, unit: Array, element: Element, shape: Shape) -> Expression:
+    """The code for an exact sum, of which 1 stands for `unit`."""
+    factor = unit / element.scale(len(shape))
+    if element.quantization and total.dtype == code_type(element) == INT16 and (factor == 1).all():
+        return total.clamp(*code_range(element))
+    steps = total.cast(FLOAT32) * table(np.asarray(factor), shape)
+    return encode_steps(steps, element) if element.quantization else encode(steps, element, shape)
+
+
+def encode_steps(steps: Expression, element: Element) -> Expression:
+    """Round a count of quantisation steps, and saturate it."""
+    dtype, (low, high) = code_type(element), code_range(element)
+    if dtype != INT16:
+        return steps.apply("rint").cast(INT64).clamp(low, high).cast(dtype)
+    if not -(2**30) < steps.low <= steps.high < 2**30:
+        steps = steps.equals(steps).select(steps.clamp(low, high), 0)
+    # Saturating to int16 first is one instruction, and leaves half as many vectors to clamp.
+    return Expression("round", INT32, (steps,)).clamp(*limits(INT16)).cast(INT16).clamp(low, high)
+
+
+# Processors without an instruction for halves would call a library that may be missing.
+
+
+def _from_half(code: Expression) -> Expression:
+    bits = code.cast(np.uint32)
+    magnitude = (bits & 0x7FFF) << 13
+    finite = (magnitude.bitcast(FLOAT32) * 2.0**112).bitcast(np.uint32)
+    widened = (magnitude < 0x7C00 << 13).select(finite, magnitude | 0x7F800000)
+    return (widened | (bits & 0x8000) << 16).bitcast(FLOAT32)
+
+
+def _to_half(real: Expression) -> Expression:
+    bits = real.bitcast(np.uint32)
+    magnitude = bits & 0x7FFFFFFF
+    normal = (magnitude - (112 << 23) + 0xFFF + (magnitude >> 13 & 1)) >> 13
+    # Adding a half leaves a float whose last bit is worth 2^-24, as a subnormal half's is.
+    subnormal = (magnitude.bitcast(FLOAT32) + 0.5).bitcast(np.uint32) & 0x7FF
+    finite = (magnitude < 113 << 23).select(subnormal, normal.apply("minimum", 0x7C00))
+    return (real.equals(real).select(finite, 0x7E00) | bits >> 16 & 0x8000).cast(np.uint16)
+
+
+def _to_brain_float(real: Expression) -> Expression:
+    bits = real.bitcast(np.uint32)
+    rounded = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
+    return real.equals(real).select(rounded, 0x7FC0).cast(np.uint16)

@@ -1,0 +1,119 @@
+"""The primitives. A backend that generates code needs one generator for each, and nothing else.
+
+Every view in a primitive has the primitive's shape, unless its field says otherwise. No primitive
+reads the memory that it writes, except a scatter.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from ulna.graph import Array, DType, Layer, Shape
+from ulna.lower.expression import Expression
+from ulna.lower.views import Buffer, View
+
+
+@dataclass(frozen=True)
+class Reduce:
+    """Combines `value` over the axes `extents`, which its views have after the step's own."""
+
+    combine: Literal["add", "multiply", "maximum", "minimum"]
+    value: Expression
+    extents: Shape
+    start: float
+
+    @property
+    def views(self) -> list[View]:
+        return self.value.views
+
+
+@dataclass(frozen=True)
+class Products:
+    """Sums `(x - zero) * weights` and `bias` in `dtype`, which is wide enough to be exact.
+
+    With a `scale`, the total is `round_half_even(float32(sum) * scale)`, saturated to int16.
+    `bias` and `scale` broadcast to the step's shape, whose last axis holds the columns.
+    """
+
+    x: View
+    zero: int
+    #: The step's shape, then the axes that are summed over.
+    weights: View
+    dtype: DType
+    bias: Array
+    scale: Array | None
+
+    @property
+    def views(self) -> list[View]:
+        return [self.x, self.weights]
+
+
+@dataclass(frozen=True)
+class Contraction(Products):
+    """A matrix product. `x` is shaped as the weights less the columns, and ends on a dense axis.
+
+    The axes along which the weights repeat are its rows. Integer `x` may be read a few entries
+    past its end, so it is never external.
+    """
+
+
+@dataclass(frozen=True)
+class Window(Products):
+    """A depthwise convolution. `x` is shaped as the constant weights, and dense along columns."""
+
+
+Core: TypeAlias = Reduce | Contraction | Window
+
+
+@dataclass(frozen=True)
+class Step:
+    """Stores `value` to each entry of `out`.
+
+    With a `core`, `value` is an epilogue on that core's total. Without one the step is a map,
+    which also serves to move, fill and gather. With an `offset` it is a scatter: each entry
+    goes that far past its place in `out`, in order.
+    """
+
+    out: View
+    value: Expression
+    core: Core | None = None
+    offset: Expression | None = None
+    layers: tuple[Layer, ...] = ()
+
+    @property
+    def views(self) -> list[View]:
+        """The views that have the step's shape."""
+        return list(
+            dict.fromkeys(
+                [self.out, *self.value.views, *(self.offset.views if self.offset else ())]
+            )
+        )
+
+    def buffers(self) -> Iterator[Buffer]:
+        for view in self.views + (self.core.views if self.core else []):
+            yield view.buffer
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """Runs its steps `count` times, with the number of each turn in the int64 scalar `counter`."""
+
+    count: int
+    counter: View
+    steps: Sequence[Step | Repeat]
+
+    def buffers(self) -> Iterator[Buffer]:
+        yield self.counter.buffer
+        for step in self.steps:
+            yield from step.buffers()
+
+
+@dataclass(frozen=True)
+class Program:
+    """Steps that lead from dense input buffers to dense output buffers."""
+
+    inputs: Sequence[Buffer]
+    outputs: Sequence[Buffer]
+    steps: Sequence[Step | Repeat]

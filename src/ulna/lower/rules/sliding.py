@@ -1,0 +1,32 @@
+"""A sliding window is a view with more axes, over a tensor that has a border."""
+
+from ulna.graph import Node
+from ulna.lower.views import View
+from ulna.ops.contraction import Convolution
+from ulna.ops.pooling import AveragePool
+from ulna.ops.sliding import Geometry, Widths
+
+
+def border(geometry: Geometry) -> Widths:
+    """The padding on every axis of a channels-last image."""
+    return ((0, 0), *geometry.padding, (0, 0))
+
+
+def zero_border(reader: Node) -> Widths | None:
+    """The border of zeros that a node wants round its first input, if it wants one."""
+    op, (x, *others) = reader.op, reader.operands
+    if isinstance(op, Convolution):
+        return border(op.geometry(x.shape, others[0].shape[1:-1]))
+    return border(op.geometry(x.shape, op.window)) if isinstance(op, AveragePool) else None
+
+
+def windows(image: View, geometry: Geometry) -> View:
+    """`[batch, *output, channels, *window]`, which reaches into the border of `image`."""
+    batch, *space, channel = image.strides
+    before = sum(stride * width[0] for stride, width in zip(space, geometry.padding, strict=True))
+    moves, taps = (
+        [stride * step for stride, step in zip(space, steps, strict=True)]
+        for steps in (geometry.strides, geometry.dilations)
+    )
+    shape = (image.shape[0], *geometry.output, image.shape[-1], *geometry.window)
+    return View(image.buffer, shape, (batch, *moves, channel, *taps), image.offset - before)

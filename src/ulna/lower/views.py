@@ -1,0 +1,131 @@
+"""Blocks of memory, and strided views of them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ulna.graph import Array, DType, Shape
+
+
+@dataclass(eq=False)
+class Buffer:
+    """A flat block of `size` entries. It lies in the arena unless it is constant or external."""
+
+    dtype: DType
+    size: int
+    data: Array | None = None
+    #: Whether it is an input or an output, which belongs to the caller.
+    external: bool = False
+
+
+@dataclass(frozen=True)
+class View:
+    """A tensor within a buffer. Strides and offset count entries, and a stride of 0 broadcasts."""
+
+    buffer: Buffer
+    shape: Shape
+    strides: Shape
+    offset: int = 0
+
+    @staticmethod
+    def dense(dtype: DType, shape: Shape, external: bool = False) -> View:
+        """A new buffer in row-major order."""
+        strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        return View(Buffer(dtype, math.prod(shape), external=external), shape, strides)
+
+    @staticmethod
+    def of(data: Array) -> View:
+        """A new constant buffer. What `data` only repeats is held once."""
+        once = data[tuple(slice(None if stride else 1) for stride in data.strides)]
+        view = View.dense(data.dtype, np.shape(once))
+        view.buffer.data = np.ravel(once)
+        return view.broadcast(data.shape)
+
+    @property
+    def dtype(self) -> DType:
+        return self.buffer.dtype
+
+    @property
+    def array(self) -> Array:
+        """The content of a view of a constant buffer."""
+        assert self.buffer.data is not None
+        strides = [stride * self.dtype.itemsize for stride in self.strides]
+        return np.lib.stride_tricks.as_strided(self.buffer.data[self.offset :], self.shape, strides)
+
+    def pick(self, axes: Sequence[int]) -> View:
+        """These axes in this order. The others stay at index 0."""
+        shape, strides = ([sizes[axis] for axis in axes] for sizes in (self.shape, self.strides))
+        return replace(self, shape=tuple(shape), strides=tuple(strides))
+
+    def broadcast(self, shape: Shape) -> View:
+        own = [
+            0 if size == 1 else step for size, step in zip(self.shape, self.strides, strict=True)
+        ]
+        return replace(self, shape=shape, strides=(0,) * (len(shape) - len(own)) + tuple(own))
+
+    def insert(self, axis: int, shape: Shape) -> View:
+        """With new axes before `axis`, along which it repeats."""
+        return replace(
+            self,
+            shape=self.shape[:axis] + shape + self.shape[axis:],
+            strides=self.strides[:axis] + (0,) * len(shape) + self.strides[axis:],
+        )
+
+    def along(self, axis: int, indices: range) -> View:
+        """Only these indices of one axis. They may reach into a border round the view."""
+        shape, strides = list(self.shape), list(self.strides)
+        offset = self.offset + indices.start * strides[axis]
+        shape[axis], strides[axis] = len(indices), strides[axis] * indices.step
+        return View(self.buffer, tuple(shape), tuple(strides), offset)
+
+    def reshape(self, shape: Shape) -> View | None:
+        """The same entries in another shape, if strides can say that."""
+        if shape == self.shape:
+            return self
+        (merged,) = merge_axes([self])
+        runs = list(zip(merged.shape, merged.strides, strict=True))
+        strides, left, stride = [], 1, 0
+        for size in reversed(shape):
+            if left == 1 and size > 1:
+                left, stride = runs.pop()
+            if left % size:
+                return None
+            strides.append(stride if size > 1 else 0)
+            left, stride = left // size, stride * size
+        return replace(self, shape=shape, strides=tuple(reversed(strides)))
+
+
+def merged_shape(views: Sequence[View], axes: Sequence[int] | None = None) -> Shape:
+    """The fewest axes, and at least one, that can stand for `axes` in all these equal-shaped views."""
+    sizes: list[int] = []
+    previous = None
+    for axis in range(len(views[0].shape)) if axes is None else axes:
+        size = views[0].shape[axis]
+        if size == 1:
+            continue
+        if previous is not None and all(
+            view.strides[previous] == view.strides[axis] * size for view in views
+        ):
+            sizes[-1] *= size
+        else:
+            sizes.append(size)
+        previous = axis
+    return tuple(sizes) or (1,)
+
+
+def merge_axes(views: Sequence[View]) -> list[View]:
+    """The views with the fewest axes that they can all have."""
+    shape, merged = merged_shape(views), []
+    for view in views:
+        axes = [axis for axis, size in enumerate(view.shape) if size > 1]
+        strides = []
+        for size in reversed(shape):
+            strides.append(view.strides[axes[-1]] if axes else 0)
+            while size > 1:
+                size //= view.shape[axes.pop()]
+        merged.append(replace(view, shape=shape, strides=tuple(reversed(strides))))
+    return merged
