@@ -59,7 +59,7 @@ def dequantised(operand):
 def test_every_importer_has_a_test():
     sources = " ".join(path.read_text() for path in Path(__file__).parent.glob("test_*.py"))
     tested = {row.name for row in ROWS} | set(re.findall(r'"(\w+)"', sources))
-    assert not IMPORTERS.keys() - tested
+    assert sorted(IMPORTERS.keys() - tested) == []
 
 
 def test_the_operator_page_is_current():
