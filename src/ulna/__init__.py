@@ -19,6 +19,7 @@ from ulna.graph import (
     TensorInfo,
     UnsupportedError,
 )
+from ulna.ops.custom import register_operator
 from ulna.runtime.network import Network, compile
 from ulna.runtime.partition import Placement
 
@@ -36,6 +37,7 @@ __all__ = [
     "compile",
     "load",
     "read",
+    "register_operator",
 ]
 
 

@@ -12,8 +12,10 @@ from ulna.graph import (
     InputError,
     Op,
     Shape,
+    State,
     Undetermined,
     Value,
+    blame,
     require,
 )
 from ulna.ops.interpreter import evaluate_graph, inline
@@ -80,6 +82,17 @@ class While(Op):
         finally:
             _trips_left.reset(outer)
         return arrays
+
+
+def check_state(states: Sequence[State]) -> None:
+    """Check that a run leaves each part of the state in the shape that the next one expects."""
+    for state in states:
+        before, after = state.before, state.after
+        with blame(after.producer or "the model"):
+            require(
+                after.known_shape in (None, before.shape),
+                f"it changes the state {before.name!r} from {before.shape} to {after.known_shape}",
+            )
 
 
 def holds(condition: Array) -> bool:

@@ -5,9 +5,11 @@ from dataclasses import replace
 
 from ulna.graph import Graph, Node, Op, Shape, Value, constant
 from ulna.ops.composite import Composite, expand
-from ulna.ops.interpreter import evaluate_node
+from ulna.ops.control import If, While, check_state
+from ulna.ops.interpreter import evaluate_node, inline
 from ulna.ops.scan import Scan
 from ulna.ops.shapes import ShapeOf
+from ulna.rewrite.control import as_scan, unrolled
 from ulna.rewrite.driver import Replacement, Unshared, rewrite, rule
 
 
@@ -32,13 +34,37 @@ def expand_composite(node: Node, _: Unshared) -> Replacement:
 @rule(Scan)
 def expand_loop_body(node: Node, _: Unshared) -> Replacement:
     assert isinstance(node.op, Scan)
-    body = expand_composites(node.op.body)
-    if body is node.op.body:
+    body, first = node.op.body, node.op.carried + node.op.sequences
+    outer = dict(zip(body.inputs, node.operands, strict=True))
+    # Weights that were inputs until they folded go inside, where a backend can pack them.
+    weights = {
+        inner: outer[inner] for inner in body.inputs[first:] if outer[inner].data is not None
+    }
+    expanded = rewrite(body, EXPANDING, weights)
+    if expanded is body:
         return None
-    return replace(node.op, body=body).apply(*node.inputs).outputs
+    kept = tuple(inner for inner in body.inputs if inner not in weights)
+    op = replace(node.op, body=Graph(kept, expanded.outputs))
+    return op.apply(*(outer[inner] for inner in kept)).outputs
+
+
+@rule(If)
+def take_known_branch(node: Node, _: Unshared) -> Replacement:
+    assert isinstance(node.op, If)
+    condition, *inputs = node.operands
+    return None if condition.data is None else inline(node.op.chosen(condition), inputs)
+
+
+@rule(While)
+def resolve_counted_loop(node: Node, _: Unshared) -> Replacement:
+    if any(value.known_shape is None for value in node.operands):
+        return None
+    return as_scan(node, RESOLVING) or unrolled(node, FOLDING)
 
 
 FOLDING = (fold_constants, fold_shape)
+RESOLVING = (*FOLDING, take_known_branch, resolve_counted_loop)
+EXPANDING = (*RESOLVING, expand_composite, expand_loop_body)
 
 
 def specialise(graph: Graph, shapes: Sequence[Shape]) -> Graph:
@@ -51,9 +77,11 @@ def specialise(graph: Graph, shapes: Sequence[Shape]) -> Graph:
         for value, shape in zip(graph.inputs, shapes, strict=True)
         if shape != value.known_shape or value.producer
     }
-    return rewrite(graph, FOLDING, inputs)
+    specialised = rewrite(graph, RESOLVING, inputs)
+    check_state(specialised.state)
+    return specialised
 
 
 def expand_composites(graph: Graph) -> Graph:
     """The graph with every composite whose shapes are known replaced by core ops."""
-    return rewrite(graph, (*FOLDING, expand_composite, expand_loop_body))
+    return rewrite(graph, EXPANDING)

@@ -138,6 +138,7 @@ def compile(
     *,
     threads: int | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
+    signature: str | None = None,
     outputs: str | Sequence[str] | None = None,
     optimize: bool = True,
     pin: Mapping[str, str] | None = None,
@@ -150,12 +151,18 @@ def compile(
             run it.
         threads: By default, the cores that this process may use, up to 4.
         shapes: Input shapes by name, in place of the model's.
+        signature: The model's entry point to run, whose names its inputs and outputs then have.
         outputs: Names of tensors to return in place of the model's outputs.
         optimize: `False` skips the rewrites, so that they can be checked.
         pin: The backend that each named layer must run on.
     """
     if not isinstance(graph, Graph):
         raise ModelError(f"compile takes a graph, not {type(graph).__name__}", "use ulna.load")
+    if signature is not None:
+        if signature not in list(graph.signatures):
+            remedy = suggest(signature, graph.signatures)
+            raise InputError(f"the model has no signature {signature!r}", remedy)
+        graph = graph.signatures[signature]
     if threads is not None and not (isinstance(threads, Integral) and 1 <= threads <= 256):
         raise InputError(f"cannot run on {threads!r} threads", "choose from 1 to 256")
     layers = [layer.name for layer in graph.layers] if pin else []

@@ -1,13 +1,16 @@
 """What an importer is: a function from one TFLite operator to the values that it computes."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TypeAlias
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
 
 import tflite
+from flatbuffers import flexbuffers
 
-from ulna.formats.tflite.schema import Table, names, view
-from ulna.graph import Element, Op, Operand, UnsupportedError, Value
+from ulna.formats.tflite.schema import Table, damage_as, names, newer_fields, vector, view
+from ulna.formats.tflite.variables import Variables
+from ulna.graph import Element, ModelError, Op, Operand, UnsupportedError, Value
 from ulna.ops import elementwise
 from ulna.ops.elementwise import Clamp
 
@@ -25,11 +28,19 @@ _ACTIVATIONS: dict[str, Op | None] = {
 class Operator:
     """One operator of the file, with its inputs already imported."""
 
+    name: str
     table: Table
     #: An input that the file leaves out is `None`.
     given: Sequence[Value | None]
     #: The outputs as the file declares them.
     declared: Sequence[Value]
+    #: Any tensor of its subgraph as the file declares it, by index.
+    tensor: Callable[[int], Value]
+    #: Imports a subgraph on these arguments and variables, and gives its outputs.
+    call: Callable[[int, Sequence[Value], Variables], list[Value]]
+    variables: Variables
+    #: Where an importer puts the new content of inputs that are variable tensors, by their place.
+    updates: dict[int, Value] = field(default_factory=dict)
 
     @property
     def inputs(self) -> list[Value]:
@@ -43,9 +54,25 @@ class Operator:
 
     def options(self, kind: str) -> Table:
         """The operator's options table, by its name in the schema."""
-        second_union = hasattr(tflite.BuiltinOptions2, kind)
-        union = self.table.BuiltinOptions2() if second_union else self.table.BuiltinOptions()
-        return view(kind, union)
+        union = "BuiltinOptions2" if hasattr(tflite.BuiltinOptions2, kind) else "BuiltinOptions"
+        # LiteRT takes a table of another kind as none at all.
+        present = getattr(self.table, f"{union}Type")() == vars(getattr(tflite, union))[kind]
+        options = view(kind, getattr(self.table, union)() if present else None)
+        if newer := newer_fields(options):
+            raise UnsupportedError(" and ".join(newer))
+        return options
+
+    @property
+    def custom_options(self) -> dict[str, Any]:
+        """A custom operator's flexbuffer map. Any other bytes come as the one option `raw`."""
+        raw = vector(self.table, "CustomOptions").tobytes()
+        if (start := self.table.LargeCustomOptionsOffset()) > 1:
+            raw = self.table._tab.Bytes[start : start + self.table.LargeCustomOptionsSize()]
+        with suppress(ModelError, RecursionError), damage_as("it is no flexbuffer"):
+            root = flexbuffers.GetRoot(raw)
+            if root.IsMap:
+                return dict(root.Value)
+        return {"raw": raw} if raw else {}
 
     def apply(self, op: Op, *operands: Operand, fused: Table | None = None) -> Value:
         """`op` on these operands, or else on the operator's inputs, in the declared type.
@@ -59,7 +86,8 @@ class Operator:
 
 def fused_activation(options: Table) -> Op | None:
     """The activation that an options table names."""
-    name = _ACTIVATION_NAMES[options.FusedActivationFunction()]
+    number = options.FusedActivationFunction()
+    name = _ACTIVATION_NAMES.get(number, f"number {number}")
     if name not in _ACTIVATIONS:
         raise UnsupportedError(f"the fused activation {name}")
     return _ACTIVATIONS[name]

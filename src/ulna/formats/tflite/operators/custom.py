@@ -1,0 +1,29 @@
+"""Custom operators that users have registered."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from ulna.formats.tflite.importing import Operator
+from ulna.graph import Shape, Value
+from ulna.ops.custom import REGISTERED, Custom
+
+
+def import_registered(operator: Operator) -> Sequence[Value]:
+    registered, options = REGISTERED[operator.name], operator.custom_options
+    stored = [
+        None if value is None else operator.tensor(operator.table.Inputs(place)).shape
+        for place, value in enumerate(operator.given)
+    ]
+    fixed = all(value.declared_shape is None for value in operator.declared)
+    promised = [value.shape for value in operator.declared] if fixed else None
+
+    def as_in_file(*shapes: Shape | None) -> list[Shape] | None:
+        return promised if list(shapes) == stored else None
+
+    op = Custom(
+        label=operator.name,
+        function=partial(registered.function, **options),
+        results=tuple(value.element for value in operator.declared),
+        shapes=partial(registered.shapes, **options) if registered.shapes else as_in_file,
+    )
+    return op.apply(*operator.given).outputs

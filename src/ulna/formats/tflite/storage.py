@@ -1,0 +1,70 @@
+"""The ways in which a file stores a constant: plain, in half bytes, or sparse."""
+
+import math
+
+import numpy as np
+import tflite
+
+from ulna.formats.tflite.schema import Table, names, numbers, tables, vector, view
+from ulna.graph import Array, DType, Shape, require
+
+_INDEX_VECTORS = names(tflite.SparseIndexVector)
+#: The most that a tensor may take whose size the file's own size does not bound.
+MOST_BYTES = 1 << 31
+
+
+def entries(stored: memoryview, dtype: DType, count: int, packed: bool) -> Array:
+    """The first `count` entries. Packed ones are signed half bytes, the low half first."""
+    needed = (count + 1) // 2 if packed else count * dtype.itemsize
+    require(len(stored) >= needed, f"it needs {needed} bytes, but has {len(stored)}")
+    data = np.frombuffer(stored[:needed], dtype)
+    return np.stack([data << 4 >> 4, data >> 4], axis=1).ravel()[:count] if packed else data
+
+
+def filled(shape: Shape, dtype: DType, fill: Array) -> Array:
+    """A tensor that the file describes without holding all of it."""
+    fits = math.prod(shape) * dtype.itemsize <= MOST_BYTES
+    require(fits, f"shape {shape} is too large, so the file looks damaged")
+    return np.broadcast_to(fill.astype(dtype), shape)
+
+
+def sparse_places(sparsity: Table, shape: Shape) -> Array:
+    """Where each stored entry of a sparse tensor lies in the flattened dense one.
+
+    Some axes are cut into blocks, whose inner axes are numbered after the tensor's own. All axes
+    are then walked in a given order, each either whole or through lists of the indices present.
+    """
+    order, blocked = numbers(sparsity, "TraversalOrder"), numbers(sparsity, "BlockMap")
+    levels = tables(sparsity, "DimMetadata")
+    sound = sorted(order) == list(range(len(shape) + len(blocked))) and len(levels) == len(order)
+    require(sound, "its sparse layout does not match its shape")
+    sizes, strides = list(shape), [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    for axis in blocked:
+        block = levels[order.index(len(sizes))].DenseSize()
+        divides = 0 <= axis < len(shape) and block > 0 and sizes[axis] % block == 0
+        require(divides, f"its sparse blocks of {block} do not divide axis {axis} of {shape}")
+        sizes.append(block)
+        strides.append(strides[axis])
+        sizes[axis] //= block
+        strides[axis] *= block
+    places = np.zeros(1, np.int64)
+    for axis, level in zip(order, levels, strict=True):
+        if level.Format() == tflite.DimensionType.DENSE:
+            places = (places[:, None] + np.arange(sizes[axis]) * strides[axis]).ravel()
+            continue
+        bounds = _indices(level.ArraySegmentsType(), level.ArraySegments())
+        indices = _indices(level.ArrayIndicesType(), level.ArrayIndices())
+        counts = np.diff(bounds)
+        require(
+            len(counts) == len(places)
+            and counts.min(initial=0) >= 0
+            and counts.sum() == len(indices)
+            and ((indices >= 0) & (indices < sizes[axis])).all(),
+            "its sparse indices do not fit its shape",
+        )
+        places = np.repeat(places, counts) + indices * strides[axis]
+    return places
+
+
+def _indices(kind: int, union: Table) -> Array:
+    return vector(view(_INDEX_VECTORS[kind], union), "Values").astype(np.int64)

@@ -1,0 +1,243 @@
+"""Imports the operators of a file's subgraphs, each time that one is called."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import tflite
+
+from ulna.formats.tflite.importing import IMPORTERS, Importer, Operator
+from ulna.formats.tflite.operators.custom import import_registered
+from ulna.formats.tflite.schema import Table, damage_as, names, numbers, tables, text
+from ulna.formats.tflite.tensors import read_tensor, unsupported
+from ulna.formats.tflite.variables import Handle, Variables, retyped
+from ulna.graph import (
+    Graph,
+    Layer,
+    ModelError,
+    Undetermined,
+    UnsupportedError,
+    Value,
+    attribute,
+    blame,
+    require,
+)
+from ulna.ops.custom import REGISTERED
+from ulna.ops.elementwise import Reinterpret
+
+_BUILTINS = {209: "STABLEHLO_CASE"} | names(tflite.BuiltinOperator)
+#: How deeply subgraphs may call subgraphs.
+MOST_DEPTH = 10
+#: How many times, on average, an operator may be imported because its subgraph is called again.
+MOST_REUSE = 200
+
+
+class File:
+    """A model's subgraphs, and all that has been found in them that Ulna lacks."""
+
+    def __init__(self, content: bytes) -> None:
+        self.content, self.model = content, tflite.Model.GetRootAs(content)
+        self.subgraphs = tables(self.model, "Subgraphs")
+        require(self.subgraphs, "the file holds no graph, so it looks truncated or damaged")
+        codes = [_operator_code(code) for code in tables(self.model, "OperatorCodes")]
+        self.operators = [
+            [(*codes[table.OpcodeIndex()], table) for table in tables(subgraph, "Operators")]
+            for subgraph in self.subgraphs
+        ]
+        #: The name of each thing that is lacking, and whether it is a custom operator.
+        self.lacking: dict[str, bool] = {}
+        self._unreadable: set[tuple[int, int]] = set()
+        for number, subgraph in enumerate(self.subgraphs):
+            for name, custom, _ in self.operators[number]:
+                if not _importer(name, custom):
+                    self.lacking[f"the custom operator {name}" if custom else name] = custom
+            for index, tensor in enumerate(tables(subgraph, "Tensors")):
+                for what in unsupported(self.model, content, tensor):
+                    self.lacking[what] = False
+                    self._unreadable.add((number, index))
+        self._tensors: dict[tuple[int, int], Value] = {}
+
+    def tensor(self, number: int, index: int) -> Value:
+        """A tensor as it is declared. A constant is shared by all calls of its subgraph."""
+        if (number, index) not in self._tensors:
+            if (number, index) in self._unreadable:
+                raise UnsupportedError("")
+            value = read_tensor(self.model, self.content, self.subgraphs[number], index)
+            value.origin["subgraph"] = number
+            self._tensors[number, index] = value
+        return self._tensors[number, index]
+
+    def entry(
+        self, number: int, ends: tuple[dict[str, int], dict[str, int]] | None = None
+    ) -> Graph:
+        """A subgraph as a whole network. `ends` gives other names to its inputs and outputs."""
+        calls, variables = _Calls(self), Variables()
+        frame = calls.frame(number, variables)
+        inputs = list(ends[0].values()) if ends else frame.inputs
+        for index in inputs:
+            frame.values[index] = replace(frame.declared(index), data=None)
+        sources = tuple(frame.values[index] for index in inputs)
+        frame.run()
+        results = list(map(frame.value, ends[1].values() if ends else frame.outputs))
+        if any(isinstance(value, Handle) for value in results):
+            raise UnsupportedError("RESOURCE outputs")
+        if ends:
+            for value, name in zip(sources, ends[0], strict=True):
+                value.name = name
+            for place, name in enumerate(ends[1]):
+                results[place] = _renamed(results[place], name, results[:place])
+        return variables.attach(Graph(sources, tuple(results), unused=tuple(frame.computed)))
+
+
+class _Calls:
+    """The calls from one entry point, which must not go on for ever."""
+
+    def __init__(self, file: File) -> None:
+        self.file, self.depth, self.positions = file, 0, itertools.count()
+        self.most_operators = MOST_REUSE * sum(map(len, file.operators))
+
+    def frame(self, number: int, variables: Variables) -> "_Frame":
+        require(0 <= number < len(self.file.subgraphs), f"there is no subgraph {number}")
+        return _Frame(self, number, variables)
+
+    def __call__(
+        self, number: int, arguments: Sequence[Value], variables: Variables
+    ) -> list[Value]:
+        frame = self.frame(number, variables)
+        require(
+            self.depth < MOST_DEPTH,
+            f"subgraphs call themselves, or are nested more than {MOST_DEPTH} deep",
+        )
+        require(
+            len(arguments) == len(frame.inputs),
+            f"subgraph {number} takes {len(frame.inputs)} tensors, not {len(arguments)}",
+        )
+        for index, argument in zip(frame.inputs, arguments, strict=True):
+            declared = frame.declared(index)
+            frame.values[index] = retyped(argument, declared, f"tensor {declared.name!r}")
+        self.depth += 1
+        try:
+            frame.run()
+        finally:
+            self.depth -= 1
+        return list(map(frame.value, frame.outputs))
+
+
+class _Frame:
+    """One call of a subgraph."""
+
+    def __init__(self, calls: _Calls, number: int, variables: Variables) -> None:
+        self.calls, self.file, self.number, self.variables = calls, calls.file, number, variables
+        self.inputs, self.outputs = (
+            numbers(self.file.subgraphs[number], field) for field in ("Inputs", "Outputs")
+        )
+        self.values: dict[int, Value] = {}
+        self.computed: list[Value] = []
+        #: The tensors that come from something unsupported.
+        self.lost: set[int] = set()
+
+    def declared(self, index: int) -> Value:
+        return self.file.tensor(self.number, index)
+
+    def value(self, index: int) -> Value:
+        if index in self.values:
+            return self.values[index]
+        tensor = self.declared(index)
+        if tensor.data is not None:
+            return tensor
+        if self._is_variable(index):
+            return self.variables.read((self.number, index), tensor)
+        if index in self.lost:  # Going on from its declaration finds more that is unsupported.
+            return replace(tensor)
+        require(not tensor.size, f"nothing computes tensor {tensor.name!r} before it is read")
+        return replace(tensor, data=np.empty(tensor.shape, tensor.dtype))
+
+    def _is_variable(self, index: int) -> bool:
+        return bool(self.file.subgraphs[self.number].Tensors(index).IsVariable())
+
+    def run(self) -> None:
+        for name, custom, table in self.file.operators[self.number]:
+            position = next(self.calls.positions)
+            require(
+                position <= self.calls.most_operators,
+                f"its subgraphs are called more than {MOST_REUSE} times each",
+            )
+            try:
+                self._import(name, _importer(name, custom), table, position)
+            except UnsupportedError as error:
+                self.lost.update(numbers(table, "Outputs"))
+                if error.cause:  # Otherwise it is listed already.
+                    self.file.lacking[f"{error.cause} in {name}"] = False
+            except ModelError:
+                if not self.file.lacking or self.calls.depth:
+                    raise
+                self.lost.update(numbers(table, "Outputs"))
+
+    def _import(self, name: str, importer: Importer | None, table: Table, position: int) -> None:
+        if importer is None:
+            raise UnsupportedError("")
+        sources, targets = numbers(table, "Inputs"), numbers(table, "Outputs")
+        with blame(f"{name} (operator {position})"):
+            outputs = [self.declared(index) for index in targets]
+        layer = Layer(outputs[0].name if outputs else f"operator_{position}", name, position)
+        with blame(layer), damage_as("its inputs, outputs or options are not this operator's"):
+            operator = Operator(
+                name=name,
+                table=table,
+                given=[None if index == -1 else self.value(index) for index in sources],
+                declared=outputs,
+                tensor=self.declared,
+                call=self.calls,
+                variables=self.variables,
+            )
+            try:
+                imported = importer(operator)
+            except Undetermined as error:
+                raise UnsupportedError("an operand that is not known until it runs") from error
+            results = [imported] if isinstance(imported, Value) else imported
+            results = [_as_declared(*pair) for pair in zip(results, outputs, strict=True)]
+            for place, value in operator.updates.items():
+                if sources[place] not in self.values and self._is_variable(sources[place]):
+                    self.variables.assign((self.number, sources[place]), value)
+        attribute([*results, *self.variables.current.values()], (layer,))
+        self.values.update(zip(targets, results, strict=True))
+        self.computed += results
+
+
+def _operator_code(code: Table) -> tuple[str, bool]:
+    """An operator's name, and whether it is a custom one."""
+    number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
+    name = _BUILTINS.get(number, f"builtin operator {number}")
+    return (text(code.CustomCode()), True) if name == "CUSTOM" else (name, False)
+
+
+def _importer(name: str, custom: bool) -> Importer | None:
+    return import_registered if custom and name in REGISTERED else IMPORTERS.get(name)
+
+
+def _as_declared(result: Value, declared: Value) -> Value:
+    """`result` under the name and the quantisation that the file gives it."""
+    if isinstance(result, Handle):
+        return result
+    require(
+        result.dtype == declared.dtype,
+        f"it gives {result.dtype}, but the file declares {declared.dtype}",
+    )
+    # LiteRT's operators that only move entries copy them whatever the output's scale says.
+    if result.element != declared.element or result.name or not result.producer:
+        result = Reinterpret(declared.element)(result)
+    result.name, result.origin = declared.name, declared.origin
+    result.declared_shape = declared.declared_shape
+    if result.known_shape is None and declared.declared_shape is None and declared.rank:
+        result.declared_shape = (None,) * declared.rank
+    return result
+
+
+def _renamed(output: Value, name: str, earlier: Sequence[Value]) -> Value:
+    if not output.producer or output in earlier:
+        copy = Reinterpret(output.element)(output)
+        attribute([copy], output.producer.layers if output.producer else ())
+        copy.declared_shape, output = output.declared_shape, copy
+    output.name = name
+    return output
