@@ -8,6 +8,7 @@ network = ulna.load("model.tflite")
 
 from typing import Any
 
+from ulna.builder import Builder
 from ulna.formats import Source, read
 from ulna.graph import (
     BackendError,
@@ -25,6 +26,7 @@ from ulna.runtime.partition import Placement
 
 __all__ = [
     "BackendError",
+    "Builder",
     "Error",
     "Graph",
     "InputError",

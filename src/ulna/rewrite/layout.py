@@ -34,7 +34,7 @@ def merge_transposes(node: Node, _: Unshared) -> Replacement:
 @rule(Reshape)
 def merge_reshapes(node: Node, _: Unshared) -> Replacement:
     inner = made_by(node.operands[0], Reshape)
-    return inner and Reshape()(inner.operands[0], node.output.shape)
+    return Reshape()(inner.operands[0], node.output.shape) if inner else None
 
 
 @rule(Transpose)

@@ -9,7 +9,7 @@ from ulna.ops.scan import Scan
 from ulna.rewrite import clamps, dilation, identities, layout, padding, sinking, weights
 from ulna.rewrite.driver import Replacement, Rule, Unshared, rewrite, rule
 from ulna.rewrite.duplicates import merge_duplicates
-from ulna.rewrite.specialise import FOLDING, expand_composite
+from ulna.rewrite.specialise import EXPANDING, RESOLVING, expand_composite
 
 
 @rule(Composite)
@@ -35,8 +35,8 @@ _SHARED = (
     *weights.RULES,
     *sinking.RULES,
 )
-_EARLY = (*FOLDING, expand_unmatched, *_SHARED, *sinking.EARLY_RULES, *dilation.RULES)
-_LATE = (*FOLDING, expand_composite, *_SHARED, *layout.LATE_RULES, optimise_loop_body)
+_EARLY = (*RESOLVING, expand_unmatched, *_SHARED, *sinking.EARLY_RULES, *dilation.RULES)
+_LATE = (*EXPANDING, *_SHARED, *layout.LATE_RULES, optimise_loop_body)
 
 
 def optimise(graph: Graph) -> Graph:
