@@ -9,8 +9,8 @@ from typer import Argument, BadParameter, Option
 from ulna.backends import registry
 from ulna.cli.screen import note
 from ulna.formats import read
-from ulna.graph import Graph, InputError, Shape, suggest
-from ulna.runtime.network import Network, compile
+from ulna.graph import Graph, Shape
+from ulna.runtime.network import Network, compile, entry_point
 
 DEFAULT_BACKENDS = ",".join(registry.DEFAULT)
 
@@ -42,12 +42,7 @@ Json: TypeAlias = Annotated[bool, Option("--json", help="Report in JSON.")]
 
 def read_graph(model: Path, signature: str | None, outputs: Sequence[str] | None) -> Graph:
     """The part of the model that `--signature` and `--outputs` choose."""
-    graph = read(model)
-    if signature is not None:
-        if signature not in graph.signatures:
-            remedy = suggest(signature, graph.signatures)
-            raise InputError(f"the model has no signature {signature!r}", remedy)
-        graph = graph.signatures[signature]
+    graph = entry_point(read(model), signature)
     return graph.cut(",".join(outputs).split(",")) if outputs else graph
 
 

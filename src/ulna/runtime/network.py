@@ -158,11 +158,7 @@ def compile(
     """
     if not isinstance(graph, Graph):
         raise ModelError(f"compile takes a graph, not {type(graph).__name__}", "use ulna.load")
-    if signature is not None:
-        if signature not in list(graph.signatures):
-            remedy = suggest(signature, graph.signatures)
-            raise InputError(f"the model has no signature {signature!r}", remedy)
-        graph = graph.signatures[signature]
+    graph = entry_point(graph, signature)
     if threads is not None and not (isinstance(threads, Integral) and 1 <= threads <= 256):
         raise InputError(f"cannot run on {threads!r} threads", "choose from 1 to 256")
     layers = [layer.name for layer in graph.layers] if pin else []
@@ -175,6 +171,16 @@ def compile(
     if outputs is not None:
         graph = graph.cut([outputs] if isinstance(outputs, str) else outputs)
     return Network(graph, Compiler(wanted, optimize), _checked_shapes(graph, shapes or {}))
+
+
+def entry_point(graph: Graph, signature: str | None) -> Graph:
+    """The graph of a named signature, or else the model's main one."""
+    if signature is None:
+        return graph
+    if signature not in list(graph.signatures):
+        remedy = suggest(signature, graph.signatures)
+        raise InputError(f"the model has no signature {signature!r}", remedy)
+    return graph.signatures[signature]
 
 
 def _checked_shapes(graph: Graph, shapes: Mapping[str, Sequence[int]]) -> dict[str, Shape]:
