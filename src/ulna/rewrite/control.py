@@ -93,7 +93,8 @@ def unrolled(node: Node, folding: Sequence[Rule]) -> Sequence[Value] | None:
 
 
 def _call(graph: Graph, inputs: Sequence[Value], rules: Sequence[Rule]) -> tuple[Value, ...]:
-    return rewrite(graph, rules, dict(zip(graph.inputs, inputs, strict=True))).outputs
+    pairs = zip(graph.inputs, inputs, strict=True)
+    return rewrite(graph, rules, {old: new for old, new in pairs if old is not new}).outputs
 
 
 def _sources(value: Value) -> set[Value]:
