@@ -6,9 +6,8 @@ network = ulna.load("model.tflite")
 (scores,) = network.run(image)
 """
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ulna.builder import Builder
 from ulna.formats import Source, read
 from ulna.graph import (
     BackendError,
@@ -23,6 +22,19 @@ from ulna.graph import (
 from ulna.ops.custom import register_operator
 from ulna.runtime.network import Network, compile
 from ulna.runtime.partition import Placement
+
+if TYPE_CHECKING:
+    from ulna.builder import Builder
+else:
+
+    def __getattr__(name):
+        """Loads the builder, and the many ops that it needs, only when it is used."""
+        if name != "Builder":
+            raise AttributeError(f"module 'ulna' has no attribute {name!r}")
+        from ulna.builder import Builder
+
+        return Builder
+
 
 __all__ = [
     "BackendError",

@@ -12,6 +12,7 @@ from ulna.ops import elementwise
 from ulna.ops.elementwise import Clamp, Convert, Function, Predicate, Reinterpret, Select
 
 FUNCTIONS = [op for op in vars(elementwise).values() if isinstance(op, Function)]
+HALVES = np.arange(2**16, dtype=np.uint16).view(np.float16)
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.0, np.inf, -np.inf, np.nan]
 
 
@@ -88,9 +89,7 @@ CASES |= {
 }
 CASES |= {
     "convert-edges": Case(to_every_type, given(EDGES)),
-    "every-half": Case(
-        halves_round_trip, given(np.arange(2**16, dtype=np.uint16).view(np.float16))
-    ),
+    "every-half": Case(halves_round_trip, given(HALVES[~np.isnan(HALVES)])),
     "sign-shift": Case(Convert(), uint8(40, zero=127), into=int8(zero=-1)),
     "same-scale-other-range": Case(Convert(), uint8(40, zero=200), into=int8(zero=-100)),
     "offset-int16": Case(

@@ -107,7 +107,7 @@ class Statistics(Core):
         channels = shape[1:2] if channels_first else shape[-1:]
         for given in map(self._shape, parameters):
             fits = given in ((), (1,), channels) or (channels == (None,) and len(given) == 1)
-            require(fits, f"a parameter of shape {given} does not suit the channels of {x}")
+            require(fits, f"a parameter of shape {given} does not suit the channels of {x!r}")
 
     @layer
     def l2_normalization(

@@ -53,6 +53,9 @@ class Expression:
         least, most = limits(self.dtype)
         if not least <= self.low <= self.high <= most:
             self.__dict__.update(low=least, high=most)
+        elif self.dtype == np.float32 and max(-self.low, self.high) < 1e38:
+            # Rounding keeps order, so rounded bounds hold for the rounded value.
+            self.__dict__.update(low=float(np.float32(self.low)), high=float(np.float32(self.high)))
 
     def __add__(self, other: Term) -> Expression:
         if self.dtype.kind != "f" and not isinstance(other, Expression) and other == 0:
@@ -192,7 +195,7 @@ def limits(dtype: DType) -> tuple[float, float]:
 
 
 def number(value: float, dtype: DTypeLike) -> Expression:
-    exact = np.dtype(dtype).type(value).item()
+    exact = np.array(value, dtype).item()
     return Expression("constant", np.dtype(dtype), (), exact, exact, exact)
 
 

@@ -34,7 +34,8 @@ def objection(node: Node) -> str | None:
             return f"there is no generator for {value.dtype} tensors"
         if value.element.axis is not None and value.data is None:
             return "only constants may be quantised per axis"
-    return rule.objection(node.op, node) if rule.objection else None
+    has_work = any(value.size for value in node.outputs)
+    return rule.objection(node.op, node) if rule.objection and has_work else None
 
 
 def lower(graph: Graph, storage: Storage) -> Program:
@@ -45,8 +46,10 @@ def lower(graph: Graph, storage: Storage) -> Program:
     )
     given = [Tensor.at(home, value.element) for value, home in inputs.items()]
     _lower_nodes(schedule, graph, given, outputs)
-    buffers = ([home.view.buffer for home in homes.values()] for homes in (inputs, outputs))
-    return Program(*buffers, schedule.steps)
+    sources, results = (
+        [home.view.buffer for home in homes.values()] for homes in (inputs, outputs)
+    )
+    return Program(sources, results, schedule.steps)
 
 
 def _external(value: Value) -> Home:
@@ -68,7 +71,7 @@ def _lower_nodes(
     for node in graph.nodes:
         schedule.layers, rule = node.layers, rule_for(node.op)
         assert rule
-        operands = [value and tensor_of(value) for value in node.inputs]
+        count, operands = len(schedule.steps), [value and tensor_of(value) for value in node.inputs]
         results: Tensor | list[Tensor] = [
             Tensor.zeros(out.shape, out.element) for out in node.outputs
         ]
@@ -79,7 +82,9 @@ def _lower_nodes(
         ):
             assert (tensor.shape, tensor.element) == (value.shape, value.element), node
             if not tensor.home:
-                fused = [layer for operand in operands if operand for layer in operand.layers]
+                stored = {layer for step in schedule.steps[count:] for layer in step.layers}
+                lazy = (layer for operand in operands if operand for layer in operand.layers)
+                fused = [layer for layer in lazy if layer not in stored]
                 tensor = replace(tensor, layers=tuple(dict.fromkeys([*fused, *node.layers])))
             if value in homes:
                 schedule.store(tensor, homes[value])
@@ -97,7 +102,7 @@ def _is_large(tensor: Tensor) -> bool:
 def _keep(schedule: Schedule, tensor: Tensor, readers: Sequence[Node], value: Value) -> Tensor:
     """Store a tensor once for all its readers, with a border wide enough for each."""
     borders = [zero_border(reader) for reader in readers if reader.inputs[0] is value]
-    widest = np.max([np.zeros((value.rank, 2), int), *filter(None, borders)], axis=0)
+    widest = np.max([((0, 0),) * value.rank, *filter(None, borders)], axis=0)
     return schedule.padded(tensor, tuple(map(tuple, widest.tolist())))
 
 

@@ -103,6 +103,7 @@ class Repeat:
     count: int
     counter: View
     steps: Sequence[Step | Repeat]
+    layers: tuple[Layer, ...] = ()
 
     def buffers(self) -> Iterator[Buffer]:
         yield self.counter.buffer

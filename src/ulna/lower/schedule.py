@@ -127,10 +127,10 @@ class Schedule:
     @contextmanager
     def repeat(self, count: int) -> Iterator[Callable[[int, Shape], Expression]]:
         """Repeat the steps made in the block. Yields the turn's number times a stride."""
-        counter, outer = View.dense(numbers.INT64, ()), self.steps
+        counter, outer, layers = View.dense(numbers.INT64, ()), self.steps, self.layers
         self.steps = []
         yield lambda stride, shape: load(counter.broadcast(shape)) * number(stride, counter.dtype)
-        self.steps = [*outer, Repeat(count, counter, self.steps)]
+        self.steps = [*outer, Repeat(count, counter, self.steps, layers)]
 
     def _inner(self, element: Element) -> tuple[DType, int]:
         if element.quantization and element.dtype.itemsize == 1:

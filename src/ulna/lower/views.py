@@ -100,7 +100,7 @@ class View:
 
 
 def merged_shape(views: Sequence[View], axes: Sequence[int] | None = None) -> Shape:
-    """The fewest axes, and at least one, that can stand for `axes` in all these equal-shaped views."""
+    """The fewest axes, and at least one, that can stand for `axes` in all these views."""
     sizes: list[int] = []
     previous = None
     for axis in range(len(views[0].shape)) if axes is None else axes:

@@ -51,11 +51,15 @@ def substitute(graph: Graph, new: Callable[[Value], Value]) -> Graph:
     )
 
 
-def merge_layers(nodes: Iterable[Node]) -> tuple[Layer, ...]:
-    """The layers of these nodes, each once."""
-    layers: tuple[Layer, ...] = sum((node.layers for node in nodes), ())
-    # By identity, since a long chain that merges link by link would hash its layers many times.
-    return tuple(dict(zip(map(id, layers), layers, strict=True)).values())
+def merge_layers(nodes: Sequence[Node]) -> tuple[Layer, ...]:
+    """The layers of these nodes, each once unless there are hundreds."""
+    layers: list[Layer] = []
+    for node in nodes:
+        layers += node.layers
+    # A chain that merges link by link would take quadratic time, were it searched at every link.
+    longest = max(len(node.layers) for node in nodes)
+    has_not_doubled = longest > 255 and len(layers).bit_length() == longest.bit_length()
+    return tuple(layers if has_not_doubled else dict.fromkeys(layers))
 
 
 class _Sweep:

@@ -146,12 +146,13 @@ class Function:
         if isinstance(start, int) and isinstance(stop, int) and stop == start + 1:
             yield start
             return
-        counter = self.variable(self.index(start))
-        with self.forever() as leave_if:
-            index = counter.get()
-            yield index
-            counter.set(following := index + 1)
-            leave_if(following.apply("equal", stop))
+        counter, body, after = self.variable(self.index(start)), self._new_name(), self._new_name()
+        self.start_block(body)
+        index = counter.get()
+        yield index
+        counter.set(following := index + 1)
+        is_last = following.apply("equal", stop)
+        self._lines += [f"br {is_last}, label %{after}, label %{body}", f"{after}:"]
 
     def each(self, count: int, unroll: int = 1) -> Iterator[Index]:
         """Every index below `count`, in a loop whose body is written out `unroll` times."""

@@ -16,7 +16,7 @@ def runnable_targets() -> dict[str, Target]:
     """For each name that `ULNA_ISA` may have here, the best target within it that can run."""
     triple = llvm.get_process_triple()
     if triple.startswith(("aarch64", "arm64")):
-        portable = Target("generic", triple, registers=32)
+        portable = Target("generic", triple, registers=32, register_class="w")
         return dict.fromkeys(("generic", *_ARM_LEVELS), portable)
     if not triple.startswith("x86_64"):
         return {"generic": Target("generic", triple, cpu="")}

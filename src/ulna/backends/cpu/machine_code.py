@@ -36,7 +36,7 @@ def compile_module(target: Target, text: str, assembly: bool = False) -> bytes:
     with machine, llvm.parse_assembly(text, context) as module:
         module.data_layout = str(machine.target_data)
         module.verify()
-        # The generators have done the optimising. All that is left is to put variables in registers.
+        # The generators have done the optimising. What is left is to put variables in registers.
         passes = llvm.create_new_module_pass_manager()
         passes.add_sroa_pass()
         passes.run(

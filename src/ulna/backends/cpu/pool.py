@@ -27,7 +27,7 @@ class Pool:
         if threads > 1:
             self._library = _team_library()
             self.words[team.SHARE] = self._library.address("share")
-            self.words[team.YIELD] = ctypes.cast(_give_up_core(), ctypes.c_void_p).value
+            self.words[team.YIELD] = ctypes.cast(_give_up_core(), ctypes.c_void_p).value or 0
             self._forget_workers()
             if hasattr(os, "register_at_fork"):
                 os.register_at_fork(after_in_child=self._forget_workers)

@@ -1,4 +1,4 @@
-"""Descriptions of processors. The generators consult them, and only this module names intrinsics."""
+"""Descriptions of processors, which the generators consult. Only they name intrinsics."""
 
 from __future__ import annotations
 
@@ -57,6 +57,8 @@ class Target:
     #: How it multiplies 16-bit codes, and 8-bit ones if it has a quicker way for those.
     word_dot: Dot = Dot(INT16, INT16, INT32)
     byte_dot: Dot | None = None
+    #: The constraint that names a vector register in inline assembly, if it is known.
+    register_class: str = ""
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.itemsize
@@ -66,7 +68,7 @@ class Target:
         return (UINT8, -code_range(element)[0]) if self.byte_dot else (INT16, 0)
 
     def round(self, x: Vector) -> Vector:
-        """To the nearest int32, ties to even. Floats beyond 2^22 only keep their sign and stay large."""
+        """To the nearest int32, ties to even. Results may saturate beyond 2^22."""
         # Adding 1.5 * 2^23 leaves the integer in the low bits, where `rint` may be a library call.
         rounded = x.at_least(-(2.0**22)).at_most(2.0**22) + 1.5 * 2**23
         return rounded.bitcast(INT32) - 0x4B400000
@@ -79,6 +81,16 @@ class Target:
     def pack_order(self) -> list[int]:
         """The lane to which `pack` moves each lane of its first and then its second vector."""
         return list(range(2 * self.lanes(INT32)))
+
+    def pin(self, total: Vector) -> Vector:
+        """The same sum, which LLVM must now have in a register and cannot see into.
+
+        Left alone it regroups and reorders the sums of a tile, which then spill.
+        """
+        if not self.register_class or total.lanes * total.dtype.itemsize != self.vector_bytes:
+            return total
+        nothing = f'asm sideeffect "", "={self.register_class},0"'
+        return total.result(f"call {total.type} {nothing}({total})")
 
     def pause(self, function: Function) -> None:
         """Tell the core that this thread is only waiting."""
@@ -147,12 +159,14 @@ def x86_levels(triple: str, tuning: str) -> list[Target]:
             bytes_ = Dot(
                 UINT8, INT8, INT32, 4, f"llvm.x86.avx512.vpdpbusd.{bits}", accumulates=True
             )
-        return X86(name, triple, "x86-64", features, tuning, bits // 8, bits // 16, words, bytes_)
+        return X86(
+            name, triple, "x86-64", features, tuning, bits // 8, bits // 16, words, bytes_, "v"
+        )
 
     avx2 = ("avx2", "fma", "bmi", "bmi2")
     avx512 = (*avx2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
     return [
-        Target("generic", triple, "x86-64"),
+        Target("generic", triple, "x86-64", register_class="x"),
         level("avx2", avx2, 256, vnni=False),
         level("avxvnni", (*avx2, "avxvnni"), 256, vnni=True),
         level("avx512", avx512, 512, vnni=False),

@@ -46,7 +46,7 @@ def leading(function: Function, team: Pointer) -> Iterator[Vector]:
 
 
 def offer(scratch_bytes: int) -> Function:
-    """`offer(team, is_leader, kernel, bases, slots, scratch, items)` runs a step, with help or not."""
+    """`offer(team, is_leader, kernel, bases, slots, scratch, items)` runs one step."""
     function = Function()
     team, is_leader = function.pointer_parameter(INDEX), function.index_parameter()
     kernel, *arguments = (function.pointer_parameter() for _ in range(4))

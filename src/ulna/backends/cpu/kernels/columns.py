@@ -64,11 +64,16 @@ class Panels:
     def arrange(self, values: Array, axis: int = -1) -> Array:
         """`values` with its axis of columns as two: the panels, and the lanes of each."""
         starts = np.array([self.start(panel) for panel in range(self.count)])
-        return np.take(values, np.minimum(starts[:, None] + self.order, self.columns - 1), axis)
+        columns = np.minimum(starts[:, None] + self.order, self.columns - 1)
+        return np.asarray(np.take(values, columns, axis))
 
     def load(self, address: Pointer) -> list[Vector]:
         """A panel of values that `arrange` has laid out."""
         return [(address + start).load(self.lanes) for start in range(0, self.width, self.lanes)]
+
+    def add(self, total: Vector, x: Vector, weights: Vector) -> Vector:
+        """One dot product onto a vector of sums."""
+        return self.target.pin(self.dot.add(total, x, weights))
 
     def finish(
         self,
@@ -106,7 +111,7 @@ def _moved(locate: Locator, lanes: int) -> Locator:
 
 
 def less_zero(biases: Array, zero: int, weights: Array) -> Array:
-    """The biases, less what the zero of `x` adds to each sum through `[*biases.shape, ...]` weights.
+    """The biases, less what the zero of `x` adds through weights `[*biases.shape, ...]`.
 
     That saves centring `x`. The sums may wrap on the way, but they end where they should.
     """

@@ -197,4 +197,6 @@ class _Generator:
 
         for step in kernel.every(self.steps, max(UNROLLED_PRODUCTS // (len(x) * vectors), 1)):
             own = weights + offset(step, weight_strides)
-            accumulate(dot, sums, partial(entry, offset(step, x_strides)), partial(weight, own))
+            accumulate(
+                self.panels, sums, partial(entry, offset(step, x_strides)), partial(weight, own)
+            )

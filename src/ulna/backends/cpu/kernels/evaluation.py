@@ -17,7 +17,7 @@ Locator: TypeAlias = Callable[[View], tuple[Pointer, int]]
 
 
 def locator(kernel: Kernel, shape: Shape, coordinates: Sequence[Index], axis: int = -1) -> Locator:
-    """Finds the entry at `coordinates` of views that reshape to `shape`, with lanes along `axis`."""
+    """Finds `coordinates` in views that reshape to `shape`, with lanes along `axis`."""
 
     def locate(view: View) -> tuple[Pointer, int]:
         reshaped = view.reshape(shape)

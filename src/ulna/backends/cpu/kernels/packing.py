@@ -53,7 +53,7 @@ def pack_constant(kernel: Kernel, weights: Array, panels: Panels) -> Packed:
 
 
 def widen(kernel: Kernel, packed: Packed, count: Index, panel_size: int, room: Pointer) -> Packed:
-    """Convert `count` panels to the type that is multiplied, once for all the rows that use them."""
+    """Convert `count` panels to the type that is multiplied, once for all the rows."""
     lanes = math.gcd(panel_size, 4 * kernel.target.lanes(room.dtype))
     with kernel.loop(0, count * (panel_size // lanes)) as piece:
         (room + piece * lanes).store((packed + piece * lanes).load(kernel, lanes, room.dtype))

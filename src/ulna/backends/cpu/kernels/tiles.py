@@ -55,7 +55,7 @@ def choose_tile(target: Target, dot: Dot, rows: int, columns: int, steps: int) -
 
 
 def accumulate(
-    dot: Dot,
+    panels: Panels,
     sums: Sequence[Sequence[Variable]],
     x: Callable[[int], Vector],
     weights: Callable[[int], Vector],
@@ -70,13 +70,13 @@ def accumulate(
         for row in rows:
             entry = x(row)
             for total, weight in zip(sums[row], held, strict=True):
-                total.set(dot.add(total.get(), entry, weight))
+                total.set(panels.add(total.get(), entry, weight))
     else:
         held = [x(row) for row in rows]
         for vector in vectors:
             weight = weights(vector)
             for totals, entry in zip(sums, held, strict=True):
-                totals[vector].set(dot.add(totals[vector].get(), entry, weight))
+                totals[vector].set(panels.add(totals[vector].get(), entry, weight))
 
 
 def spread(group: Vector, lanes: int) -> Vector:

@@ -1,4 +1,4 @@
-"""The window primitive: a depthwise convolution, on a run of pixels whose sums stay in registers."""
+"""The window primitive: a depthwise convolution, by runs of pixels summed in registers."""
 
 import math
 from typing import TypeAlias
@@ -73,7 +73,7 @@ def emit_window(kernel: Kernel, step: Step, core: Window) -> None:
             for places, pixel, number in uses:
                 for vector, x in enumerate(reader.interleaved(places)):
                     start = (number * panels.vectors + vector) * panels.lanes * dot.depth
-                    sums[pixel][vector] = dot.add(
+                    sums[pixel][vector] = panels.add(
                         sums[pixel][vector], x, (own + start).load(x.lanes)
                     )
         for pixel, totals in enumerate(sums):

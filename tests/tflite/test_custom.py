@@ -1,0 +1,59 @@
+"""Operators that users register."""
+
+import numpy as np
+import pytest
+from flatbuffers import flexbuffers
+
+import ulna
+from support.litert import one_operator
+from support.tensors import f32, int8
+from ulna.ops.custom import REGISTERED
+
+
+@pytest.fixture(autouse=True)
+def _unregister():
+    yield
+    REGISTERED.pop("Shift", None)
+
+
+def shift(x=f32(1, 3), table=flexbuffers.Dumps({"by": 0.5})):  # noqa: B008 - both are immutable
+    return one_operator("Shift", [x], x, table)
+
+
+def test_an_unknown_operator_points_to_registering():
+    with pytest.raises(ulna.UnsupportedError, match=r"custom operator Shift.*register_operator"):
+        ulna.read(shift().content())
+
+
+def test_options_and_any_batch():
+    ulna.register_operator("Shift", lambda x, by: x + by)
+    network, x = ulna.load(shift().content()), np.arange(12, dtype=np.float32).reshape(4, 3)
+    assert (network.outputs[0].shape, network.placement[0].backend) == ((1, 3), "CpuRef")
+    np.testing.assert_array_equal(network.run(x)[0], x + 0.5)
+
+
+def test_quantised_tensors_are_real_numbers_and_other_options_are_raw():
+    ulna.register_operator("Shift", lambda x, raw: x + raw[0])
+    file = shift(int8(4, scale=0.5).between(-50, 50), b"\x03")
+    np.testing.assert_array_equal(
+        ulna.load(file.content()).run(*file.inputs)[0], file.inputs[0] + 6
+    )
+
+
+def test_a_shape_rule():
+    ulna.register_operator("Shift", lambda x, by: x.T, shapes=lambda shape, by: [shape[::-1]])
+    assert ulna.load(shift().content()).outputs[0].shape == (3, 1)
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x, by: x.T, "gave shapes"),
+        (lambda x, by: None, "must return 1 arrays"),
+        (lambda x, by: x.fill(0), "raised ValueError.*read-only"),
+    ],
+)
+def test_a_faulty_function_is_named(function, message):
+    ulna.register_operator("Shift", function)
+    with pytest.raises(ulna.BackendError, match=f"Shift 't1'.*{message}"):
+        ulna.load(shift().content()).run(*shift().inputs)
