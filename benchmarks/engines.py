@@ -1,4 +1,4 @@
-"""The engines that are timed, each as a function that runs one inference through its Python call."""
+"""The engines that are timed, each as a function that makes its Python call once."""
 
 import os
 import warnings

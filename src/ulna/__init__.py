@@ -6,9 +6,10 @@ network = ulna.load("model.tflite")
 (scores,) = network.run(image)
 """
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ulna.formats import Source, read
+from ulna.formats import Source, read, save
 from ulna.graph import (
     BackendError,
     Error,
@@ -26,14 +27,18 @@ from ulna.runtime.partition import Placement
 if TYPE_CHECKING:
     from ulna.builder import Builder
 else:
+    _LAZY = {
+        "Builder": "builder",
+        "compare": "diagnostics",
+        "profile": "diagnostics",
+        "quantize": "quantization",
+    }
 
     def __getattr__(name):
-        """Loads the builder, and the many ops that it needs, only when it is used."""
-        if name != "Builder":
+        """Loads the tools, which running a model does not need, only when they are used."""
+        if name not in _LAZY:
             raise AttributeError(f"module 'ulna' has no attribute {name!r}")
-        from ulna.builder import Builder
-
-        return Builder
+        return getattr(import_module(f"ulna.{_LAZY[name]}"), name)
 
 
 __all__ = [
@@ -52,9 +57,10 @@ __all__ = [
     "load",
     "read",
     "register_operator",
+    "save",
 ]
 
 
-def load(source: Source, *backends: Any, **options: Any) -> Network:
+def load(source: Source, *backends: Any, sha256: str | None = None, **options: Any) -> Network:
     """`read` a model from a path or from bytes, then `compile` it with these arguments."""
-    return compile(read(source), *backends, **options)
+    return compile(read(source, sha256=sha256), *backends, **options)

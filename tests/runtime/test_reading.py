@@ -70,7 +70,7 @@ def test_every_cut_is_refused_unless_it_loses_only_padding():
         (b"\n\n<!DOCTYPE html><html>", "a web page"),
         (gzip.compress(b"model", mtime=0), "unpack it"),
         ((DIGITS / "seven.png").read_bytes(), "give the model first"),
-        (bytes(range(200)), "not a TFLite model"),
+        (bytes(range(200)), "not a TFLite, ONNX or Arm NN model"),
     ],
     ids=["pointer", "page", "gzip", "image", "noise"],
 )

@@ -1,12 +1,12 @@
 """What a backend is. The built-in ones and those of other packages meet the same protocol."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from ulna.graph import Array, Graph, Node
+from ulna.graph import Array, Graph, Layer, Node
 
-__all__ = ["Backend", "Options", "Refused", "Supported", "Workload"]
+__all__ = ["Backend", "Options", "Refused", "Supported", "Timing", "Workload"]
 
 
 @dataclass(frozen=True)
@@ -22,10 +22,26 @@ class Refused:
 
 
 @dataclass(frozen=True)
+class Timing:
+    """One step of a run: a kernel, or whatever else the backend does in one go."""
+
+    layers: tuple[Layer, ...]
+    seconds: float
+    #: The bytes of inner tensors that are alive during the step.
+    live_bytes: int = 0
+
+
+@dataclass(frozen=True)
 class Options:
     """The user's choices that a backend may act on."""
 
     threads: int = 1
+    #: Whether inner float32 tensors may be stored as halves.
+    fp16: bool = False
+    #: Whether float arithmetic may be coarser than 1e-4 of a result's range.
+    fast_math: bool = False
+    #: If this is set, a workload that can time its steps passes them to it after each run.
+    report: Callable[[Sequence[Timing]], None] | None = None
 
 
 class Workload(Protocol):

@@ -4,13 +4,11 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from importlib import import_module
+from importlib.util import find_spec
 
 import typer
 
-from ulna.cli.backends import backends
-from ulna.cli.bench import bench
-from ulna.cli.inspect import inspect
-from ulna.cli.run import run
 from ulna.cli.screen import note
 from ulna.graph import Error
 
@@ -22,8 +20,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in run, inspect, bench, backends:
-    app.command()(command)
+_COMMANDS = "run inspect bench profile compare quantize convert export backends execute_network"
+for name in _COMMANDS.split():
+    if find_spec(f"ulna.cli.{name}"):
+        module = import_module(f"ulna.cli.{name}")
+        app.command(context_settings=getattr(module, "SETTINGS", None))(getattr(module, name))
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

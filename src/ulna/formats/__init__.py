@@ -1,12 +1,20 @@
-"""Readers of model files. Nothing outside this package knows a format."""
+"""Readers and writers of model files. Nothing outside this package knows a format.
+
+Each format is a package with `recognises(content)`, which is quick to import. Its module `reader`
+has `read(content, folder)`, and its module `writer`, if it has one, has `write(graph)`.
+"""
 
 import os
+from importlib import import_module
 from pathlib import Path
-from typing import TypeAlias
 
-from ulna.graph import Graph, ModelError, blame
+from ulna.formats import armnn, onnx, tflite
+from ulna.formats.files import Source, fetch, write_atomically
+from ulna.graph import Graph, InputError, ModelError, blame
 
-Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
+__all__ = ["Source", "read", "save"]
+
+_WRITERS = {".tflite": tflite, ".armnn": armnn}
 
 #: How files that get mistaken for models begin.
 _FOREIGN = {
@@ -21,35 +29,42 @@ _FOREIGN = {
 }
 
 
-def read(source: Source) -> Graph:
-    """Read a model from a path or from bytes. Its format is told by its content.
+def read(source: Source, *, sha256: str | None = None) -> Graph:
+    """Read a model from a path, from `hf://OWNER/REPO/FILE` or from bytes.
 
+    Its format is told by its content, which must have the digest `sha256` if that is given.
     Raises `ModelError` for a file that is missing, damaged or no model, and `UnsupportedError`,
     naming all of them, for operators or types that Ulna lacks.
     """
-    if isinstance(source, bytes | bytearray | memoryview):
-        with blame("the model's bytes"):
-            return _parse(bytes(source))
-    if not isinstance(source, str | os.PathLike):
+    if not isinstance(source, Source):
         raise ModelError(f"a model is read from a path or from bytes, not {type(source).__name__}")
-    with blame(os.fspath(source)):
-        try:
-            content = Path(source).read_bytes()
-        except OSError as error:
-            cause = f"cannot read the file ({error.strerror})"
-            raise ModelError(cause, "check the path") from error
-        return _parse(content)
+    with blame(source if isinstance(source, str | os.PathLike) else "the model's bytes"):
+        return _parse(*fetch(source, sha256))
 
 
-def _parse(content: bytes) -> Graph:
-    if content[4:8] == b"TFL3":
-        from ulna.formats.tflite.reader import read_tflite
+def save(graph: Graph, path: str | os.PathLike[str]) -> None:
+    """Write a graph as a `.tflite` or an `.armnn` file, as the path's suffix says.
 
-        return read_tflite(content)
+    Raises `UnsupportedError` for all that the format cannot hold, before anything is written.
+    """
+    if not isinstance(graph, Graph):
+        raise ModelError(f"save takes a graph, not {type(graph).__name__}", "use ulna.read")
+    with blame(path):
+        package = _WRITERS.get(Path(path).suffix.lower())
+        if package is None:
+            raise InputError("this names no format to write", f"end it in {' or '.join(_WRITERS)}")
+        write_atomically(Path(path), import_module(".writer", package.__name__).write(graph))
+
+
+def _parse(content: bytes, folder: Path | None) -> Graph:
     if len(content) < 8:
         state = f"has only {len(content)} bytes" if content else "is empty"
         raise ModelError(f"the file {state}, so it looks truncated", "download or export it again")
+    for package in tflite, armnn, onnx:
+        if package.recognises(content):
+            graph: Graph = import_module(".reader", package.__name__).read(content, folder)
+            return graph
     for start, (kind, remedy) in _FOREIGN.items():
         if content[:256].lstrip().startswith(start):
             raise ModelError(f"this is {kind}, not a model", remedy)
-    raise ModelError("this is not a TFLite model", "give a .tflite file, or convert it to one")
+    raise ModelError("this is not a TFLite, ONNX or Arm NN model", "convert it to one of those")

@@ -20,8 +20,8 @@ class Arena:
 
     offsets: dict[Buffer, int]
     size: int
-    #: The most bytes that are alive at once, below which no placement can go.
-    peak: int
+    #: The bytes that are alive at each step. No placement can go below the most of them.
+    load: list[int]
 
 
 def plan_arena(program: Program) -> Arena:
@@ -46,7 +46,7 @@ def plan_arena(program: Program) -> Arena:
     for order in orders:
         offsets = _first_fit(sorted(lives, key=order), lives, sizes)
         size = max((offset + sizes[buffer] for buffer, offset in offsets.items()), default=0)
-        best = Arena(offsets, size, peak) if best is None or size < best.size else best
+        best = Arena(offsets, size, load) if best is None or size < best.size else best
         if size == peak:
             break
     assert best

@@ -38,9 +38,12 @@ def objection(node: Node) -> str | None:
     return rule.objection(node.op, node) if rule.objection and has_work else None
 
 
-def lower(graph: Graph, storage: Storage) -> Program:
-    """The primitives that compute a graph of nodes to which there is no objection."""
-    schedule = Schedule(storage)
+def lower(graph: Graph, storage: Storage, halves: bool = False) -> Program:
+    """The primitives that compute a graph of nodes to which there is no objection.
+
+    With `halves`, views of inner float32 tensors may be float16, which is only loaded and stored.
+    """
+    schedule = Schedule(storage, halves)
     inputs, outputs = (
         {value: _external(value) for value in values} for values in (graph.inputs, graph.outputs)
     )

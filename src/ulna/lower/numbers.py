@@ -10,7 +10,8 @@ from ulna.graph import Array, DType, Element, Shape
 from ulna.lower.expression import Expression, limits, load
 from ulna.lower.views import View
 
-INT16, INT32, INT64, FLOAT32 = map(np.dtype, (np.int16, np.int32, np.int64, np.float32))
+INT16, INT32, INT64 = map(np.dtype, (np.int16, np.int32, np.int64))
+FLOAT16, FLOAT32 = map(np.dtype, (np.float16, np.float32))
 
 
 def stored_type(element: Element) -> DType:

@@ -20,15 +20,15 @@ Storage: TypeAlias = Callable[[Element], tuple[DType, int]]
 class Schedule:
     """The steps of a program so far."""
 
-    def __init__(self, storage: Storage) -> None:
+    def __init__(self, storage: Storage, halves: bool) -> None:
         self.steps: list[Step | Repeat] = []
         #: The layers of the node that is being lowered.
         self.layers: tuple[Layer, ...] = ()
-        self._storage = storage
+        self._storage, self._halves = storage, halves
 
-    def allocate(self, shape: Shape, element: Element) -> Home:
-        """A new inner tensor."""
-        dtype, zero = self._inner(element)
+    def allocate(self, shape: Shape, element: Element, exact: bool = False) -> Home:
+        """A new inner tensor. Unless it must be `exact`, it may hold floats as halves."""
+        dtype, zero = self._inner(element, exact)
         return Home(View.dense(dtype, shape), zero)
 
     def store(self, tensor: Tensor, home: Home, offset: Expression | None = None) -> None:
@@ -48,8 +48,10 @@ class Schedule:
         return self.copy(tensor)
 
     def copy(self, tensor: Tensor) -> Tensor:
-        """The tensor in new, dense memory."""
-        return self.padded(tensor, ((0, 0),) * len(tensor.shape))
+        """The tensor in new, dense memory, with no loss: it may be a sum within one layer."""
+        home = self.allocate(tensor.shape, tensor.element, exact=True)
+        self.store(tensor, home)
+        return Tensor.at(home, tensor.element)
 
     def coreless(self, tensor: Tensor) -> Tensor:
         """The tensor as a plain expression, whose views may be changed."""
@@ -132,7 +134,9 @@ class Schedule:
         yield lambda stride, shape: load(counter.broadcast(shape)) * number(stride, counter.dtype)
         self.steps = [*outer, Repeat(count, counter, self.steps, layers)]
 
-    def _inner(self, element: Element) -> tuple[DType, int]:
+    def _inner(self, element: Element, exact: bool = False) -> tuple[DType, int]:
+        if self._halves and not exact and element.dtype == numbers.FLOAT32:
+            return numbers.FLOAT16, 0
         if element.quantization and element.dtype.itemsize == 1:
             return self._storage(element)
         return numbers.code_type(element), 0

@@ -50,8 +50,9 @@ class Tensor:
     def at(home: Home, element: Element, offset: Expression | None = None) -> Tensor:
         """The tensor in `home`, or the one whose entries lie `offset` past those."""
         code = load(home.view, offset)
+        code = code.cast(numbers.code_type(element))
         if element.quantization:
-            code = code.cast(numbers.code_type(element)) - home.zero
+            code -= home.zero
             low, high = numbers.code_range(element)
             code = replace(code, low=max(code.low, low), high=min(code.high, high))
         return Tensor(home.view.shape, element, code, None if offset else home)

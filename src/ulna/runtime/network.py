@@ -141,6 +141,8 @@ def compile(
     signature: str | None = None,
     outputs: str | Sequence[str] | None = None,
     optimize: bool = True,
+    fp16: bool = False,
+    fast_math: bool = False,
     pin: Mapping[str, str] | None = None,
 ) -> Network:
     """Compile a graph for this machine.
@@ -154,6 +156,8 @@ def compile(
         signature: The model's entry point to run, whose names its inputs and outputs then have.
         outputs: Names of tensors to return in place of the model's outputs.
         optimize: `False` skips the rewrites, so that they can be checked.
+        fp16: Store inner float tensors as halves.
+        fast_math: Allow coarser float arithmetic.
         pin: The backend that each named layer must run on.
     """
     if not isinstance(graph, Graph):
@@ -167,7 +171,8 @@ def compile(
             raise InputError(f"the model has no layer {name!r} to pin", suggest(name, layers))
     chosen = registry.choose(backends)
     pinned = {layer: registry.find(name, chosen) for layer, name in (pin or {}).items()}
-    wanted = Preferences(chosen, pinned, Options(int(threads or default_threads())))
+    options = Options(int(threads or default_threads()), bool(fp16), bool(fast_math))
+    wanted = Preferences(chosen, pinned, options)
     if outputs is not None:
         graph = graph.cut([outputs] if isinstance(outputs, str) else outputs)
     return Network(graph, Compiler(wanted, optimize), _checked_shapes(graph, shapes or {}))

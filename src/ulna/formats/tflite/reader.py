@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from pathlib import Path
 
 from ulna.formats.tflite.schema import Table, damage_as, tables, text
 from ulna.formats.tflite.subgraphs import File
@@ -10,7 +11,7 @@ from ulna.graph import Graph, ModelError, UnsupportedError
 _DAMAGED = "the file looks truncated or damaged"
 
 
-def read_tflite(content: bytes) -> Graph:
+def read(content: bytes, folder: Path | None) -> Graph:
     """The first subgraph of a TFLite model, with the model's signatures."""
     with damage_as(_DAMAGED):
         file = File(content)

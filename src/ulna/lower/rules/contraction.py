@@ -96,7 +96,7 @@ def _products(
     # A constant bias is where the sums start, unless float sums are still to be scaled.
     start = _constant(bias) if exact or unit is None else None
     start, bias = (np.zeros(()), bias) if start is None else (per_column(start), None)
-    dtype, bound, scale = x.view.dtype, math.inf, None
+    dtype, bound, scale = operands.x.code.dtype, math.inf, None
     if exact:
         bound = _largest_sum(operands, weights, len(shape)) + int(np.abs(start).max())
         dtype = numbers.INT32 if bound < 2**31 else numbers.INT64
