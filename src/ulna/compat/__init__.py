@@ -1,0 +1,1 @@
+"""The interfaces of other engines, so that code written for them runs on Ulna."""
