@@ -1,21 +1,18 @@
 """Joins the kernels of a program into one module, with a function that runs them in order."""
 
-import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-import numpy as np
-
+from ulna.backends import Timing
 from ulna.backends.cpu import team
-from ulna.backends.cpu.artifact import ARENA, FIRST_TENSOR, TEAM, WEIGHTS, Artifact
+from ulna.backends.cpu.artifact import Artifact, Plan
+from ulna.backends.cpu.constants import Constants
 from ulna.backends.cpu.function import Function
 from ulna.backends.cpu.kernel import POINTER_BYTES
 from ulna.backends.cpu.kernels import generate
 from ulna.backends.cpu.machine_code import compile_module, module_text
-from ulna.backends.cpu.memory import allocate
 from ulna.backends.cpu.target import Target
-from ulna.backends.cpu.vectors import INDEX
-from ulna.graph import Array
-from ulna.lower.arena import ALIGNMENT, aligned, plan_arena
+from ulna.backends.cpu.vectors import INDEX, Pointer
+from ulna.lower.arena import ALIGNMENT, plan_arena
 from ulna.lower.primitives import Program, Repeat, Step
 from ulna.lower.views import Buffer
 
@@ -23,119 +20,110 @@ from ulna.lower.views import Buffer
 SHARED_CYCLES = 12_000
 
 
-def build(program: Program, target: Target) -> Artifact:
-    """Compile a program. It exports `ulna_run(bases)` and `ulna_run_arrays(tuple of arrays)`."""
-    assembly = Assembly(program, target)
-    return Artifact(
-        compile_module(target, assembly.text()),
-        assembly.weights(),
-        assembly.arena_bytes,
-        assembly.scratch_bytes,
-        assembly.is_parallel,
-    )
-
-
 class Assembly:
-    """A program's kernels, weights and slots."""
+    """A program's kernels, constants and slots, and `run(bases)`, which calls the kernels.
 
-    def __init__(self, program: Program, target: Target) -> None:
-        self.target, arena = target, plan_arena(program)
-        # Integer contractions may read a few entries past the last tensor or the last constant.
+    `bases` is a table of pointers: the arena, the inputs and the outputs, a word of clock ticks
+    for each step if the steps are `timed`, the team if there is one, and the blocks of constants.
+    """
+
+    def __init__(
+        self, program: Program, target: Target, threaded: bool = True, timed: bool = False
+    ) -> None:
+        self.target, self.constants, arena = target, Constants(), plan_arena(program)
+        # Integer contractions may read a few entries past the last tensor.
         self.arena_bytes, self.scratch_bytes, self.is_parallel = arena.size + ALIGNMENT, 0, False
-        self._tensors = [*program.inputs, *program.outputs]
-        self._places = {buffer: (ARENA, offset) for buffer, offset in arena.offsets.items()}
-        self._places |= {
-            buffer: (FIRST_TENSOR + place, 0) for place, buffer in enumerate(self._tensors)
-        }
-        self._constants: dict[bytes, tuple[int, Array]] = {}
-        self._weight_bytes = 0
+        #: A record for each kernel call, with no time in it.
+        self.steps: list[Timing] = []
+        tensors = [*program.inputs, *program.outputs]
+        self._places = {buffer: (0, offset) for buffer, offset in arena.offsets.items()}
+        self._places |= {buffer: (place, 0) for place, buffer in enumerate(tensors, 1)}
+        self._arrays = 1 + len(tensors) + timed
+        self._first_block = self._arrays + threaded
         self._kernels: dict[str, tuple[str, Function]] = {}
         self._slots: list[int] = []
 
         self._run = run = Function()
         self._bases = run.pointer_parameter()
-        self._scratch = (self._bases + ARENA * POINTER_BYTES).follow() + self.arena_bytes
-        self._team = (self._bases + TEAM * POINTER_BYTES).follow(INDEX)
+        self._scratch = self._base(0) + self.arena_bytes
+        self._ticks = self._base(self._arrays - 1).to(INDEX) if timed else None
+        self._team = self._base(self._arrays).to(INDEX) if threaded else None
         with team.leading(run, self._team) as self._is_leader:
-            self._emit(program.steps)
+            for step, live_bytes in zip(program.steps, arena.load, strict=True):
+                self._emit([step], live_bytes)
 
-    def text(self) -> str:
-        """The module's IR."""
+    def artifact(self) -> Artifact:
+        """For this process. It exports `ulna_run(tuple of arrays)`."""
+        code = compile_module(self.target, self.text({"ulna_run": self._unpack_arrays()}))
+        plan = Plan(self.arena_bytes, self.scratch_bytes, self.is_parallel)
+        return Artifact(code, self.constants.tables(), self.constants.weights, plan)
+
+    def text(self, exported: Mapping[str, Function], tables: Iterable[str] = ()) -> str:
+        """The IR of a module whose exported functions call `run`."""
         entries = ", ".join(f"i64 {entry}" for entry in self._slots)
-        table = f"@slots = private constant [{len(self._slots)} x i64] [{entries}]"
-        exported = {
-            "ulna_run": self._run,
-            "ulna_run_arrays": _unpack_arrays(FIRST_TENSOR + len(self._tensors)),
-        }
-        internal = dict(self._kernels.values()) | {"offer": team.offer(self.scratch_bytes)}
-        return module_text(self.target, exported, internal, [table])
+        slots = f"@.slots = private constant [{len(self._slots)} x i64] [{entries}]"
+        internal = dict(self._kernels.values()) | {".run": self._run}
+        if self.is_parallel:
+            internal[".offer"] = team.offer(self.scratch_bytes)
+        return module_text(self.target, exported, internal, [slots, *tables])
 
-    def weights(self) -> Array:
-        blob = allocate(self._weight_bytes + ALIGNMENT)
-        for start, content in self._constants.values():
-            blob[start : start + content.size] = content
-        return blob
+    def _base(self, place: int) -> Pointer:
+        return (self._bases + place * POINTER_BYTES).follow()
 
-    def _emit(self, steps: Sequence[Step | Repeat]) -> None:
+    def _emit(self, steps: Sequence[Step | Repeat], live_bytes: int) -> None:
         run = self._run
         for step in steps:
-            if isinstance(step, Step):
-                self._emit_step(step)
+            if isinstance(step, Repeat):
+                counter = (self._base(0) + self._place(step.counter.buffer)[1]).to(INDEX)
+                with run.loop(0, step.count) as turn:
+                    counter.store(run.index(turn))
+                    self._emit(step.steps, live_bytes)
                 continue
-            counter = (self._bases + ARENA * POINTER_BYTES).follow() + self._place(
-                step.counter.buffer
-            )[1]
-            with run.loop(0, step.count) as turn:
-                counter.to(INDEX).store(run.index(turn))
-                self._emit(step.steps)
+            started = self.target.clock(run) if self._ticks else None
+            self._call_kernel(step)
+            if self._ticks and started is not None:
+                ticks = self._ticks + len(self.steps)
+                ticks.store(ticks.load() + (self.target.clock(run) - started))
+            self.steps.append(Timing(step.layers, 0, live_bytes))
+            run.start_block()  # LLVM's time grows faster than the length of a block.
 
-    def _emit_step(self, step: Step) -> None:
+    def _call_kernel(self, step: Step) -> None:
         run, kernel = self._run, generate(step, self.target)
-        name, _ = self._kernels.setdefault(
-            kernel.definition(), (f"kernel{len(self._kernels)}", kernel)
-        )
+        known = self._kernels.setdefault(kernel.definition(), (f".{len(self._kernels)}", kernel))
         self.scratch_bytes = max(self.scratch_bytes, kernel.scratch_bytes)
-        arguments = self._bases, run.symbol("slots", INDEX) + len(self._slots), self._scratch
+        callee, slots = run.symbol(known[0]), run.symbol(".slots", INDEX) + len(self._slots)
         for buffer, offset in kernel.slots:
             base, start = self._place(buffer)
             self._slots += base, start + offset * buffer.dtype.itemsize
-        if kernel.items > 1 and kernel.cycles > SHARED_CYCLES:
-            self.is_parallel = True
-            run.call(
-                run.symbol("offer"),
-                self._team,
-                self._is_leader,
-                run.symbol(name),
-                *arguments,
-                kernel.items,
-            )
+        arguments = self._bases, slots, self._scratch
+        if self._team and kernel.items > 1 and kernel.cycles > SHARED_CYCLES:
+            self.is_parallel, offer = True, run.symbol(".offer")
+            run.call(offer, self._team, self._is_leader, callee, *arguments, kernel.items)
         else:
-            run.call(run.symbol(name), *arguments, 0, kernel.items)
-        run.start_block()  # LLVM's time grows faster than the length of a block.
+            run.call(callee, *arguments, 0, kernel.items)
 
     def _place(self, buffer: Buffer) -> tuple[int, int]:
-        """The base that a buffer lies in, and its offset. Equal constants are held once."""
+        """The base that a buffer lies in, and its offset."""
         if buffer not in self._places:
             assert buffer.data is not None
-            content = np.ascontiguousarray(buffer.data).view(np.uint8)
-            digest = hashlib.sha256(content.data).digest()
-            if digest not in self._constants:
-                self._constants[digest] = self._weight_bytes, content
-                self._weight_bytes += aligned(content.size)
-            self._places[buffer] = WEIGHTS, self._constants[digest][0]
+            block, offset = self.constants.place(buffer.data)
+            self._places[buffer] = self._first_block + block, offset
         return self._places[buffer]
 
+    def _unpack_arrays(self) -> Function:
+        """Calls `run` with the data of a tuple of NumPy arrays. The last holds the other bases.
 
-def _unpack_arrays(count: int) -> Function:
-    """Calls `ulna_run` with the data of a tuple of NumPy arrays.
-
-    Asking for each address in Python would take longer than a small network does. A tuple's items
-    follow its header, and an array's data pointer is its first field, as NumPy's C API promises.
-    """
-    function = Function()
-    items, bases = function.pointer_parameter() + tuple.__basicsize__, function.stack(INDEX, count)
-    for place in function.each(count):
-        array = (items + place * tuple.__itemsize__).follow()
-        (bases + place).point_at((array + object.__basicsize__).follow())
-    function.call(function.symbol("ulna_run"), bases)
-    return function
+        Asking for each address in Python would take longer than a small network does. A tuple's
+        items follow its header, and an array's data is its first field, as NumPy's C API promises.
+        """
+        function, fixed = Function(), 2 + len(self.constants.weights)
+        items = function.pointer_parameter() + tuple.__basicsize__
+        bases = function.stack(INDEX, self._arrays + fixed)
+        for place in function.each(self._arrays + 1):
+            array = (items + place * tuple.__itemsize__).follow()
+            (bases + place).point_at((array + object.__basicsize__).follow())
+        addresses = (bases + self._arrays).follow(INDEX)
+        for place in function.each(fixed):
+            (bases + self._arrays + place).store((addresses + place).load())
+        function.call(function.symbol(".run"), bases)
+        return function

@@ -1,6 +1,7 @@
 """CpuAcc as the runtime sees it."""
 
 from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
 from ulna.backends import Options, Refused, Supported, Workload
 from ulna.graph import BackendError, Graph, Node
@@ -11,11 +12,19 @@ if find_spec("llvmlite") is None:
         "it needs llvmlite, which is not installed", "pip install llvmlite, where it has a wheel"
     )
 
-from ulna.backends.cpu import cache
-from ulna.backends.cpu.artifact import Artifact
+import llvmlite
+
+from ulna.backends.cpu import artifact
 from ulna.backends.cpu.host import host_target
 from ulna.backends.cpu.target import Target
 from ulna.backends.cpu.workload import CompiledWorkload
+from ulna.backends.digests import key
+
+if TYPE_CHECKING:
+    from ulna.backends.cpu.assembly import Assembly
+
+#: What the code depends on besides its graph and its target: it reads Python's objects.
+_TOOLS = llvmlite.__version__, object.__basicsize__, tuple.__basicsize__
 
 
 class CpuAcc:
@@ -34,10 +43,18 @@ class CpuAcc:
         return Refused(reason) if reason else Supported()
 
     def compile(self, subgraph: Graph, options: Options) -> Workload:
-        artifact = cache.fetch(cache.key(self.target, subgraph), lambda: self._build(subgraph))
-        return CompiledWorkload(artifact, self.target, subgraph, options.threads)
+        target = self.target.with_options(options.fp16, options.fast_math)
 
-    def _build(self, subgraph: Graph) -> Artifact:
-        from ulna.backends.cpu.assembly import build  # A warm start needs no generator.
+        def assemble() -> "Assembly":
+            from ulna.backends.cpu.assembly import Assembly  # A warm start needs no generator.
 
-        return build(lower(subgraph, self.target.storage), self.target)
+            program = lower(subgraph, target.storage, target.stores_halves)
+            return Assembly(program, target, timed=options.report is not None)
+
+        if options.report is None:
+            built = artifact.fetch(key(_TOOLS, target, subgraph), lambda: assemble().artifact())
+            return CompiledWorkload(built, target, subgraph, options.threads)
+        assembly = assemble()  # The cache does not know the layers' names.
+        workload = CompiledWorkload(assembly.artifact(), target, subgraph, options.threads)
+        workload.report_to(options.report, assembly.steps)
+        return workload

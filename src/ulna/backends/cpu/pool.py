@@ -8,12 +8,11 @@ from functools import cache
 
 import numpy as np
 
-from ulna.backends.cpu import cache as disk
+from ulna.backends import cache as disk
 from ulna.backends.cpu import team
-from ulna.backends.cpu.artifact import Artifact
 from ulna.backends.cpu.host import runnable_targets
 from ulna.backends.cpu.machine_code import Library, compile_module, module_text
-from ulna.backends.cpu.memory import allocate
+from ulna.backends.memory import allocate
 
 
 class Pool:
@@ -70,11 +69,11 @@ def pool_of(threads: int) -> Pool:
 def _team_library() -> Library:
     target = list(runnable_targets().values())[-1]
 
-    def build() -> Artifact:
+    def build() -> list[bytes]:
         text = module_text(target, {"share": team.share(target), "serve": team.serve(target)})
-        return Artifact(compile_module(target, text), allocate(0), 0, 0, is_parallel=True)
+        return [compile_module(target, text)]
 
-    return Library(target, disk.fetch(disk.key(target), build).code)
+    return Library(target, disk.fetch(disk.key(target), build)[0].tobytes())
 
 
 def _give_up_core() -> "ctypes._NamedFuncPointer":

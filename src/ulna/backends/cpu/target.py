@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ulna.backends.cpu.function import Function
-from ulna.backends.cpu.vectors import Vector, join
+from ulna.backends.cpu.vectors import INDEX, Vector, join
 from ulna.graph import DType, Element
 from ulna.lower.numbers import INT16, INT32, code_range
 
@@ -59,6 +59,12 @@ class Target:
     byte_dot: Dot | None = None
     #: The constraint that names a vector register in inline assembly, if it is known.
     register_class: str = ""
+    #: The user's choices, where the processor can act on them.
+    stores_halves: bool = False
+    fast_math: bool = False
+
+    def with_options(self, fp16: bool, fast_math: bool) -> Target:
+        return replace(self, fast_math=fast_math)
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.itemsize
@@ -91,6 +97,10 @@ class Target:
             return total
         nothing = f'asm sideeffect "", "={self.register_class},0"'
         return total.result(f"call {total.type} {nothing}({total})")
+
+    def clock(self, function: Function) -> Vector:
+        """Ticks of a steady clock that a program may read, or 0 if there is none."""
+        return function.intrinsic("llvm.readsteadycounter", INDEX, 1)
 
     def pause(self, function: Function) -> None:
         """Tell the core that this thread is only waiting."""
@@ -135,6 +145,9 @@ class X86(Target):
         return [
             lane // 4 * 8 + half + lane % 4 for half in (0, 4) for lane in range(self.lanes(INT32))
         ]
+
+    def clock(self, function: Function) -> Vector:
+        return function.intrinsic("llvm.readcyclecounter", INDEX, 1)
 
     def pause(self, function: Function) -> None:
         function.declarations.add("declare void @llvm.x86.sse2.pause()")

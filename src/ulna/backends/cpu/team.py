@@ -34,8 +34,11 @@ PATIENCE, IDLE_LOOKS = 256, 8192
 
 
 @contextmanager
-def leading(function: Function, team: Pointer) -> Iterator[Vector]:
+def leading(function: Function, team: Pointer | None) -> Iterator[Vector]:
     """Lead the team during the block, if it has workers and no leader. Yields 1 if so, else 0."""
+    if team is None:
+        yield function.number(0)
+        return
     is_leader, turn = function.variable(function.number(0)), (team + TURN).load_atomic()
     with function.when((team + SIZE).load() > 1):
         even = turn.apply("and", -2)

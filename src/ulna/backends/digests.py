@@ -1,0 +1,80 @@
+"""Names for the cache's entries: digests of all that shapes them."""
+
+import hashlib
+import weakref
+from collections.abc import Iterator
+from dataclasses import fields, is_dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from ulna.graph import Array, Graph, Value
+
+#: The digest of an array of this size is remembered, as each specialisation meets it again.
+_REMEMBERED_BYTES = 1 << 16
+_remembered: dict[tuple[object, ...], str] = {}
+
+
+def key(*things: object) -> str:
+    """A digest of graphs, dataclasses, arrays and plain values, and of the compiler itself."""
+    pieces = (piece for thing in things for piece in _describe(thing))
+    return hashlib.sha256("".join([_compiler_digest(), *pieces]).encode()).hexdigest()
+
+
+def content_digest(array: Array) -> str:
+    """A digest of an array's bytes. One that can be written to may change, so it is read again."""
+    owner = array.base if isinstance(array.base, np.ndarray) else array
+    is_remembered = array.nbytes >= _REMEMBERED_BYTES and not owner.flags.writeable
+    place = is_remembered and (array.ctypes.data, array.shape, array.strides, array.itemsize)
+    if place and place in _remembered:
+        return _remembered[place]
+    digest = hashlib.sha256(np.ravel(array).view(np.uint8).data).hexdigest()
+    if place:
+        _remembered[place] = digest
+        weakref.finalize(owner, _remembered.pop, place, None)
+    return digest
+
+
+@cache
+def _compiler_digest() -> str:
+    """Ulna's own source is part of every key, so that no change to it can meet stale code."""
+    package, digest = Path(__file__).parents[1], hashlib.sha256()
+    for part in "graph", "ops", "lower", "backends":
+        for path in sorted((package / part).rglob("*.py")):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def _describe(thing: object) -> Iterator[str]:
+    """A graph or an op's field, in full but without its names."""
+    if isinstance(thing, Graph):
+        numbers: dict[Value | None, int] = {None: 0}
+        uses = [
+            (None, thing.inputs),
+            *((node.op, node.inputs + node.outputs) for node in thing.nodes),
+        ]
+        for op, values in [*uses, (None, thing.outputs)]:
+            yield from _describe(op)
+            for value in values:
+                if value and value not in numbers:
+                    numbers[value] = len(numbers)
+                    yield from _describe_value(value)
+                yield f"#{numbers[value]}"
+    elif isinstance(thing, np.ndarray):
+        yield f"{thing.dtype} {thing.shape} {content_digest(thing)},"
+    elif is_dataclass(thing):
+        yield f"{type(thing).__qualname__}("
+        for field in fields(thing):
+            yield from _describe(getattr(thing, field.name)) if field.compare else ()
+        yield ")"
+    else:
+        yield f"{thing!r},"
+
+
+def _describe_value(value: Value) -> Iterator[str]:
+    yield f"{value.dtype.str}{value.dtype.type.__name__} {value.shape} {value.element.axis} "
+    if quantization := value.quantization:
+        yield content_digest(np.array([quantization.scale, quantization.zero_point], np.float64))
+    if value.data is not None:
+        yield f"={content_digest(value.data)}"
