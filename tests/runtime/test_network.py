@@ -13,9 +13,11 @@ from support.runtime import Picky, floats, layer, placed, source
 from ulna.graph import Graph, State, constant
 from ulna.ops.contraction import Convolution, MatMul
 from ulna.ops.elementwise import absolute, add, exp, negative
-from ulna.ops.movement import Reshape, Slice, Transpose
+from ulna.ops.indexing import GatherNd
+from ulna.ops.movement import Reshape, Transpose
 from ulna.ops.reduction import Reduce
-from ulna.runtime.executable import KEPT_SPECIALISATIONS
+from ulna.ops.sequences import NonZero
+from ulna.runtime.remainder import KEPT_SPECIALISATIONS
 
 
 def chain():
@@ -136,16 +138,17 @@ def test_old_specialisations_are_let_go():
 
 
 def test_sizes_that_depend_on_data_specialise_the_remainder():
-    x, stop = source("x", 6), source("stop", 1, dtype=np.int32)
+    x, mask = source("x", 6), source("mask", 6)
     early = layer("early", negative, x)
-    head = layer("late", absolute, layer("head", Slice(), early, [0], stop, [1]))
-    again = layer("total", Reduce("sum"), layer("tail", Slice(), head, [1], stop, [1]))
-    backend, array = Picky(refuses=("head", "tail")), floats(6)
-    network = ulna.compile(Graph((x, stop), (head, again, early)), [backend, "CpuRef"])
+    head = layer("late", absolute, layer("head", GatherNd(), early, layer("at", NonZero(), mask)))
+    tail = layer("tail", GatherNd(), head, layer("again", NonZero(), head))
+    total = layer("total", Reduce("sum"), tail)
+    backend, array = Picky(refuses=("at", "head", "again", "tail")), floats(6)
+    network = ulna.compile(Graph((x, mask), (head, total, early)), [backend, "CpuRef"])
     for count in 4, 0, 6, 4:
         expected = np.abs(array[:count])
-        got = network.run(array, np.int32([count]))
-        assert_matches(got, [expected, np.asarray(expected[1:].sum()), -array])
+        got = network.run(array, np.float32(np.arange(6) < count))
+        assert_matches(got, [expected, np.asarray(expected.sum()), -array])
     assert backend.parts.count(["late"]) == 3
     assert placed(network)["total"] == "Picky"
 

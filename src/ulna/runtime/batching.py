@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import pairwise, starmap
 
 import numpy as np
 
@@ -77,7 +78,7 @@ def specialise(graph: Graph, shapes: Sequence[Shape], compiler: Compiler) -> Spe
     fitted = fit(graph, shapes, compiler.optimize)
     prepared, places, turns = fitted.graph, fitted.places, fitted.turns
     if turns > 1:
-        run = _in_turn([(1, compiler.compile(prepared))] * turns, places)
+        run = _in_turn([(prepared, compiler.compile(prepared))] * turns, places)
         return Specialisation(run, [(turns, *value.shape[1:]) for value in prepared.outputs])
     run = _grouped(prepared, places, compiler) if places else compiler.compile(prepared)
     return Specialisation(run, [value.known_shape for value in prepared.outputs])
@@ -95,7 +96,7 @@ def _grouped(prepared: Graph, places: Sequence[int], compiler: Compiler) -> Runn
     values = [*prepared.inputs, *(node.output for node in prepared.nodes if node.is_determined)]
     largest = max(value.size * value.dtype.itemsize for value in values)
     group = max(GROUP_BYTES * batch // max(largest, 1), 1)
-    if batch <= group:
+    if batch <= group or compiler.observers:
         return compiler.compile(prepared)
     sizes = [min(group, batch - start) for start in range(0, batch, group)]
     try:
@@ -103,20 +104,29 @@ def _grouped(prepared: Graph, places: Sequence[int], compiler: Compiler) -> Runn
     except InputError:
         return compiler.compile(prepared)
     runners = {size: compiler.compile(graph) for size, graph in graphs.items()}
-    return _in_turn([(size, runners[size]) for size in sizes], places)
+    return _in_turn([(graphs[size], runners[size]) for size in sizes], places)
 
 
-def _in_turn(groups: Sequence[tuple[int, Runner]], places: Sequence[int]) -> Runner:
-    """Run consecutive groups of samples, each of a size and by a runner, and join the results."""
+def _in_turn(groups: Sequence[tuple[Graph, Runner]], places: Sequence[int]) -> Runner:
+    """Run consecutive groups of samples, each by its own graph, into their rows of the results."""
+    sizes = [graph.inputs[places[0]].shape[0] for graph, _ in groups]
+    rows = [[value.shape[0] for value in graph.outputs] for graph, _ in groups]
+    bounds = np.cumsum([[0] * len(rows[0]), *rows], axis=0).tolist()
+    layouts = [
+        ((count, *value.shape[1:]), value.dtype)
+        for count, value in zip(bounds[-1], groups[0][0].outputs, strict=True)
+    ]
 
-    def run(arrays: Sequence[Array]) -> list[Array]:
-        results, start = [], 0
-        for size, runner in groups:
+    def run(arrays: Sequence[Array], buffers: Sequence[Array]) -> list[Array]:
+        results, start = list(buffers or starmap(np.empty, layouts)), 0
+        for (_, runner), size, ends in zip(groups, sizes, pairwise(bounds), strict=True):
             group = list(arrays)
             for place in places:
                 group[place] = arrays[place][start : start + size]
-            results.append(runner(group))
+            runner(
+                group, [whole[low:high] for whole, low, high in zip(results, *ends, strict=True)]
+            )
             start += size
-        return [np.concatenate(pieces) for pieces in zip(*results, strict=True)]
+        return results
 
     return run

@@ -2,26 +2,28 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 
-from ulna.graph import Array, Graph, Layer, Shape, Value
-from ulna.rewrite import prepare
+from ulna.graph import Array, Graph, Layer, Value
+from ulna.runtime.debugging import Observer, layer_outputs, show
 from ulna.runtime.partition import Part, Placement, Preferences, partition
+from ulna.runtime.remainder import Remainder, postponed_nodes
 
-Runner: TypeAlias = Callable[[Sequence[Array]], list[Array]]
-
-#: How many specialisations of one graph are kept.
-KEPT_SPECIALISATIONS = 32
+#: Takes a graph's sources, and dense buffers to hold the first few results, and gives the results.
+Runner: TypeAlias = Callable[[Sequence[Array], Sequence[Array]], list[Array]]
 
 
 class Compiler:
     """Compiles the specialisations of one network, and remembers where their layers went."""
 
-    def __init__(self, wanted: Preferences, optimize: bool) -> None:
-        self.wanted, self.optimize = wanted, optimize
+    def __init__(
+        self, wanted: Preferences, optimize: bool, observers: Sequence[Observer] = ()
+    ) -> None:
+        # A rewrite may leave no tensor that is a layer's output.
+        self.wanted, self.optimize, self.observers = wanted, optimize and not observers, observers
         self.placement: dict[Layer, Placement] = {}
         self._lock = threading.Lock()
 
@@ -34,43 +36,43 @@ class Compiler:
 
     def compile(self, graph: Graph) -> Runner:
         """A function from the sources of a prepared graph to its results."""
-        stage = _Stage(graph, self)
+        stage = _Stage(self, graph)
         return stage.direct or stage.run
 
 
 class _Stage:
-    """The nodes whose inputs' shapes are known, and a way to go on from there.
+    """The nodes that can be compiled now, and the remainder, which waits for what they give."""
 
-    After a size that depends on data, the remainder is specialised when that size is seen.
-    """
-
-    def __init__(self, graph: Graph, compiler: Compiler) -> None:
-        later = [
-            node
-            for node in graph.nodes
-            if any(value.known_shape is None for value in node.operands)
-        ]
-        self.sources, self.results = graph.sources, graph.results
-        self.following: Callable[[tuple[Shape, ...]], _Stage] | None = None
+    def __init__(self, compiler: Compiler, graph: Graph, by_value: bool = True) -> None:
+        self.sources, self.results, self.observers = (
+            graph.sources,
+            graph.results,
+            compiler.observers,
+        )
+        self.remainder: Remainder[_Stage] | None = None
+        later, deciding = postponed_nodes(graph, by_value)
         if later:
-            postponed = set(later)
             wanted = [value for node in later for value in node.operands] + list(graph.results)
             self.results = tuple(
                 value
                 for value in dict.fromkeys(wanted)
-                if value.data is None and value.producer not in postponed
+                if value.data is None and value.producer not in later
             )
-            remainder = Graph(self.results, graph.results)
-            self.following = lru_cache(KEPT_SPECIALISATIONS)(
-                lambda shapes: _Stage(prepare(remainder, shapes, compiler.optimize), compiler)
-            )
-        self.parts = compiler.partition(Graph(self.sources, self.results))
-        last_reader = {value: part for part in self.parts for value in part.inputs}
+            rest = Graph(self.results, graph.results)
+            self.remainder = Remainder(rest, deciding, compiler.optimize, partial(_Stage, compiler))
+        outputs = layer_outputs(graph) if self.observers else {}
+        watched = {value: layer for value, layer in outputs.items() if value.producer not in later}
+        self.parts = compiler.partition(Graph(self.sources, (*self.results, *watched)))
+        self.watched = [
+            {value: layer for value, layer in watched.items() if value in given}
+            for given in (set(part.outputs) for part in self.parts)
+        ]
+        last_user = {value: part for part in self.parts for value in (*part.inputs, *part.outputs)}
         self.spent = [
             [
                 value
-                for value in part.inputs
-                if last_reader[value] is part and value not in self.results
+                for value in (*part.inputs, *part.outputs)
+                if last_user[value] is part and value not in self.results
             ]
             for part in self.parts
         ]
@@ -78,31 +80,38 @@ class _Stage:
     @property
     def direct(self) -> Runner | None:
         """The one workload that is the whole graph, if there is one."""
-        if len(self.parts) != 1 or self.following:
+        if len(self.parts) != 1 or self.remainder or self.observers:
             return None
         (part,) = self.parts
-        whole = (part.inputs, part.outputs) == (self.sources, self.results)
-        return part.workload.run if whole else None
+        return part.run if (part.inputs, part.outputs) == (self.sources, self.results) else None
 
-    def run(self, sources: Sequence[Array]) -> list[Array]:
-        stage, arrays = self, self._run_parts(sources)
-        while stage.following:
-            stage = stage.following(tuple(array.shape for array in arrays))
-            arrays = stage._run_parts(arrays)
-        return arrays
+    def run(self, sources: Sequence[Array], buffers: Sequence[Array]) -> list[Array]:
+        stage = self
+        while stage.remainder:
+            stage, sources = stage.remainder.specialise(stage._run_parts(sources, ()))
+        return stage._run_parts(sources, buffers)
 
-    def _run_parts(self, sources: Sequence[Array]) -> list[Array]:
+    def _run_parts(self, sources: Sequence[Array], buffers: Sequence[Array]) -> list[Array]:
         arrays: dict[Value, Array] = dict(zip(self.sources, sources, strict=True))
-        for part, spent in zip(self.parts, self.spent, strict=True):
-            outputs = part.workload.run([arrays[value] for value in part.inputs])
+        homes = dict(zip(self.results, buffers, strict=False))
+        for part, watched, spent in zip(self.parts, self.watched, self.spent, strict=True):
+            offered = [homes.get(value) for value in part.outputs] if homes else ()
+            outputs = part.run([arrays[value] for value in part.inputs], offered)
             arrays.update(zip(part.outputs, outputs, strict=True))
+            for value, layer in watched.items():
+                show(self.observers, layer, value, arrays[value])
             for value in spent:
                 del arrays[value]
-        # A result that is an input, a constant or a repeat must be a new array too.
-        unclaimed = arrays.keys() - self.sources
         results = []
-        for value in self.results:
+        for value, buffer in zip(self.results, buffers, strict=False):
+            if (array := arrays.get(value, value.data)) is not buffer:
+                buffer[...] = array
+            results.append(buffer)
+        # A result that is an input, a constant or a repeat must be a new array too.
+        unclaimed = arrays.keys() - self.sources - homes.keys()
+        for value in self.results[len(buffers) :]:
             array = arrays.get(value, value.data)
-            results.append(arrays[value] if value in unclaimed else np.array(array, order="C"))
+            is_new = value in unclaimed or (self.remainder and value in arrays)
+            results.append(arrays[value] if is_new else np.array(array, order="C"))
             unclaimed.discard(value)
         return results

@@ -1,12 +1,23 @@
 """Checks what a user passes to `run`. Nothing is reinterpreted; what does not fit is explained."""
 
 import math
+import operator
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ulna.graph import Array, InputError, Shape, TensorInfo, show_shape, suggest
+from ulna.graph import Array, Graph, InputError, Shape, TensorInfo, show_shape, suggest
+
+
+def accepted(graph: Graph, shapes: Mapping[str, Shape]) -> list[TensorInfo]:
+    """The inputs with these shapes, but with the axes open that the model leaves open."""
+    infos = []
+    for info in (value.info for value in graph.inputs):
+        sizes = zip(shapes.get(info.name, info.shape), info.shape, strict=True)
+        infos.append(replace(info, shape=tuple(None if old is None else new for new, old in sizes)))
+    return infos
 
 
 def arrange(arguments: Sequence[Any], inputs: Sequence[TensorInfo]) -> list[Array]:
@@ -96,3 +107,21 @@ def _type_hint(array: Array, info: TensorInfo) -> str:
     if array.dtype == np.uint8 and info.dtype.kind == "f":
         return f"convert it to {info.dtype}, scaled as it was when the model was trained"
     return f"convert it with array.astype(np.{info.dtype})"
+
+
+def checked_shapes(graph: Graph, shapes: Mapping[str, Sequence[int]]) -> dict[str, Shape]:
+    """The `shapes` that were given to `compile`, as tuples that suit the graph's inputs."""
+    inputs = {value.name: value.info for value in graph.inputs}
+    check_names(shapes, list(inputs))
+    checked = {}
+    for name, shape in shapes.items():
+        declared = inputs[name].shape
+        try:
+            checked[name] = tuple(map(operator.index, shape))
+            sound = len(shape) == len(declared) and min(shape, default=0) >= 0
+        except TypeError:
+            sound = False
+        if not sound:
+            remedy = f"give a size from 0 up for each axis of {show_shape(declared)}"
+            raise InputError(f"{shape} is not a shape for it", remedy, f"input {name!r}")
+    return checked

@@ -10,12 +10,16 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from ulna.backends import Backend, Options, registry
-from ulna.graph import Array, Graph, InputError, ModelError, Shape, TensorInfo, show_shape, suggest
+from ulna.graph import Array, Graph, InputError, ModelError, Shape, show_shape, suggest
 from ulna.runtime.batching import Specialisation, specialise
 from ulna.runtime.cores import default_threads
-from ulna.runtime.executable import KEPT_SPECIALISATIONS, Compiler, Runner
-from ulna.runtime.inputs import arrange, check_names
+from ulna.runtime.debugging import Observer, refuse_nan
+from ulna.runtime.executable import Compiler, Runner
+from ulna.runtime.inputs import accepted, arrange, checked_shapes
+from ulna.runtime.outputs import run_into
 from ulna.runtime.partition import Placement, Preferences
+from ulna.runtime.remainder import KEPT_SPECIALISATIONS
+from ulna.runtime.timing import Listener
 
 _signature = operator.attrgetter("shape", "dtype", "__class__")
 
@@ -24,11 +28,11 @@ class Network:
     """A model that is ready to run. `ulna.load` and `ulna.compile` make one."""
 
     def __init__(self, graph: Graph, compiler: Compiler, shapes: Mapping[str, Shape]) -> None:
-        self._graph, self._compiler = graph, compiler
+        self._graph, self._compiler, self._shapes = graph, compiler, shapes
         self._lock = threading.RLock()
         self._specialisations: dict[tuple[Shape, ...], Specialisation] = {}
-        #: The runner for each kind of arguments that has passed the checks, to skip them next time.
-        self._checked: dict[Hashable, Runner] = {}
+        #: What runs each kind of arguments that has passed the checks, to skip them next time.
+        self._checked: dict[Hashable, Specialisation] = {}
         self.reset_state()
 
         #: The model's inputs, in the order that `run` takes them.
@@ -38,10 +42,7 @@ class Network:
         )
         #: The model's outputs, in the order that `run` returns them.
         self.outputs = tuple(value.info for value in graph.outputs)
-        self._accepted = [
-            _reopened(info, value.info)
-            for info, value in zip(self.inputs, graph.inputs, strict=True)
-        ]
+        self._accepted = accepted(graph, shapes)
         first = [shapes.get(value.name, value.known_shape) for value in graph.inputs]
         known = tuple(shape for shape in first if shape is not None)
         if len(known) == len(first):
@@ -61,21 +62,28 @@ class Network:
         placed = self._compiler.placement
         return tuple(placed[layer] for layer in sorted(placed, key=lambda layer: layer.position))
 
-    def run(self, *inputs: ArrayLike | Mapping[str, ArrayLike]) -> list[Array]:
+    def run(
+        self,
+        *inputs: ArrayLike | Mapping[str, ArrayLike],
+        out: Sequence[Array] | Mapping[str, Array] | Array | None = None,
+    ) -> list[Array]:
         """Run on arrays in the order of `inputs`, or on one mapping from their names.
 
-        Returns new arrays in the order of `outputs`. Arrays may have any strides and any batch
-        size, but must have the model's types. Many threads may call this at once.
+        Returns new arrays in the order of `outputs`, or those of `out`, which it fills. Arrays may
+        have any strides and any batch size, but must have the model's types. Many threads may call
+        this at once.
         """
         arrays: Any = inputs
         try:
-            runner = self._checked[tuple(map(_signature, arrays))]
+            chosen = self._checked[tuple(map(_signature, arrays))]
         except (KeyError, AttributeError, TypeError):
-            runner = None
-        if runner is None:
-            arrays, runner = self._check(inputs)
+            chosen = None
+        if chosen is None:
+            arrays, chosen = self._check(inputs)
         try:
-            return runner(arrays)
+            if out is None:
+                return chosen.run(arrays, ())
+            return run_into(chosen, arrays, out, self.outputs)
         except ModelError as error:  # The graph was sound, so these values are what does not fit.
             raise InputError(error.cause, "check the inputs' values", error.subject) from error
 
@@ -84,21 +92,23 @@ class Network:
         with self._lock:
             self._state = [state.initial for state in self._graph.state]
 
-    def _check(self, arguments: Sequence[Any]) -> tuple[list[Array], Runner]:
+    def _check(self, arguments: Sequence[Any]) -> tuple[list[Array], Specialisation]:
         arrays = arrange(arguments, self._accepted)
         signature = tuple(map(_signature, arrays))
-        if (runner := self._checked.get(signature)) is None:
+        if (chosen := self._checked.get(signature)) is None:
             with self._lock:
-                runner = self._specialisation(tuple(array.shape for array in arrays)).run
-                runner = self._checked[signature] = self._with_state(runner)
-        return arrays, runner
+                chosen = self._specialisation(tuple(array.shape for array in arrays))
+                chosen = self._checked[signature] = replace(
+                    chosen, run=self._with_state(chosen.run)
+                )
+        return arrays, chosen
 
     def _with_state(self, runner: Runner) -> Runner:
         count = len(self.outputs)
 
-        def run(arrays: Sequence[Array]) -> list[Array]:
+        def run(arrays: Sequence[Array], buffers: Sequence[Array]) -> list[Array]:
             with self._lock:
-                results = runner([*arrays, *self._state])
+                results = runner([*arrays, *self._state], buffers)
                 self._state = results[count:]
             return results[:count]
 
@@ -126,12 +136,6 @@ class Network:
         return f"<Network from {inputs} to {outputs}>"
 
 
-def _reopened(chosen: TensorInfo, declared: TensorInfo) -> TensorInfo:
-    """The input as it was compiled, but with the axes open that the model leaves open."""
-    sizes = zip(chosen.shape, declared.shape, strict=True)
-    return replace(chosen, shape=tuple(None if old is None else new for new, old in sizes))
-
-
 def compile(
     graph: Graph,
     backends: str | Sequence[str | Backend] = registry.DEFAULT,
@@ -144,6 +148,9 @@ def compile(
     fp16: bool = False,
     fast_math: bool = False,
     pin: Mapping[str, str] | None = None,
+    debug: Observer | None = None,
+    stop_at_nan: bool = False,
+    timing: Listener | None = None,
 ) -> Network:
     """Compile a graph for this machine.
 
@@ -159,12 +166,18 @@ def compile(
         fp16: Store inner float tensors as halves.
         fast_math: Allow coarser float arithmetic.
         pin: The backend that each named layer must run on.
+        debug: Called in each run with every layer, its output's `TensorInfo` and that output.
+        stop_at_nan: Raise `InputError` naming the first layer whose output has a NaN.
+        timing: Called in each run with a backend's name and the `Timing` of each step that it ran.
     """
     if not isinstance(graph, Graph):
         raise ModelError(f"compile takes a graph, not {type(graph).__name__}", "use ulna.load")
-    graph = entry_point(graph, signature)
+    graph = entry_point(graph, signature, outputs)
     if threads is not None and not (isinstance(threads, Integral) and 1 <= threads <= 256):
         raise InputError(f"cannot run on {threads!r} threads", "choose from 1 to 256")
+    for argument, callback in ("debug", debug), ("timing", timing):
+        if callback is not None and not callable(callback):
+            raise InputError(f"{argument} takes a function, not {type(callback).__name__}")
     layers = [layer.name for layer in graph.layers] if pin else []
     for name in pin or ():
         if name not in layers:
@@ -172,34 +185,36 @@ def compile(
     chosen = registry.choose(backends)
     pinned = {layer: registry.find(name, chosen) for layer, name in (pin or {}).items()}
     options = Options(int(threads or default_threads()), bool(fp16), bool(fast_math))
-    wanted = Preferences(chosen, pinned, options)
-    if outputs is not None:
-        graph = graph.cut([outputs] if isinstance(outputs, str) else outputs)
-    return Network(graph, Compiler(wanted, optimize), _checked_shapes(graph, shapes or {}))
+    wanted = Preferences(chosen, pinned, options, timing)
+    observers = [each for each in (debug, refuse_nan if stop_at_nan else None) if each is not None]
+    return Network(
+        graph, Compiler(wanted, optimize, observers), checked_shapes(graph, shapes or {})
+    )
 
 
-def entry_point(graph: Graph, signature: str | None) -> Graph:
-    """The graph of a named signature, or else the model's main one."""
-    if signature is None:
+def entry_point(
+    graph: Graph, signature: str | None, outputs: str | Sequence[str] | None = None
+) -> Graph:
+    """The graph of a named signature, or else the model's main one, cut down to `outputs`."""
+    if signature is not None:
+        if signature not in list(graph.signatures):
+            remedy = suggest(signature, graph.signatures)
+            raise InputError(f"the model has no signature {signature!r}", remedy)
+        graph = graph.signatures[signature]
+    if outputs is None:
         return graph
-    if signature not in list(graph.signatures):
-        remedy = suggest(signature, graph.signatures)
-        raise InputError(f"the model has no signature {signature!r}", remedy)
-    return graph.signatures[signature]
+    return graph.cut([outputs] if isinstance(outputs, str) else outputs)
 
 
-def _checked_shapes(graph: Graph, shapes: Mapping[str, Sequence[int]]) -> dict[str, Shape]:
-    inputs = {value.name: value.info for value in graph.inputs}
-    check_names(shapes, list(inputs))
-    checked = {}
-    for name, shape in shapes.items():
-        declared = inputs[name].shape
-        try:
-            checked[name] = tuple(map(operator.index, shape))
-            sound = len(shape) == len(declared) and min(shape, default=0) >= 0
-        except TypeError:
-            sound = False
-        if not sound:
-            remedy = f"give a size from 0 up for each axis of {show_shape(declared)}"
-            raise InputError(f"{shape} is not a shape for it", remedy, f"input {name!r}")
-    return checked
+def arguments_of(network: Network) -> tuple[Graph, dict[str, Any]]:
+    """The graph and the further arguments from which `compile` makes the same network again."""
+    wanted = network._compiler.wanted
+    return network._graph, {
+        "backends": wanted.backends,
+        "threads": wanted.options.threads,
+        "shapes": network._shapes,
+        "optimize": network._compiler.optimize,
+        "fp16": wanted.options.fp16,
+        "fast_math": wanted.options.fast_math,
+        "pin": {layer: backend.name for layer, backend in wanted.pins.items()},
+    }

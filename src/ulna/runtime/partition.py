@@ -4,10 +4,13 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from heapq import heappop, heappush
-from itertools import takewhile
+from itertools import takewhile, zip_longest
+
+import numpy as np
 
 from ulna.backends import Backend, Options, Refused, Supported, Workload
 from ulna.graph import (
+    Array,
     BackendError,
     Error,
     Graph,
@@ -18,6 +21,7 @@ from ulna.graph import (
     UnsupportedError,
     Value,
 )
+from ulna.runtime.timing import Listener, compile_timed
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,23 @@ class Part:
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...]
 
+    def run(self, inputs: Sequence[Array], buffers: Sequence[Array | None]) -> list[Array]:
+        """The outputs. Those that have one of the dense `buffers` are left in it."""
+        if not buffers:
+            return self.workload.run(inputs)
+        if run_into := getattr(self.workload, "run_into", None):
+            outputs = [
+                np.empty(value.shape, value.dtype) if buffer is None else buffer
+                for value, buffer in zip_longest(self.outputs, buffers)
+            ]
+            run_into(inputs, outputs)
+            return outputs
+        outputs = list(self.workload.run(inputs))
+        for place, buffer in enumerate(buffers):
+            if buffer is not None:
+                buffer[...], outputs[place] = outputs[place], buffer
+        return outputs
+
 
 @dataclass(frozen=True)
 class Preferences:
@@ -46,12 +67,18 @@ class Preferences:
     backends: Sequence[Backend]
     pins: Mapping[str, Backend]
     options: Options
+    listener: Listener | None = None
+
+    def compile(self, backend: Backend, subgraph: Graph) -> Workload:
+        if self.listener is None:
+            return backend.compile(subgraph, self.options)
+        return compile_timed(backend, subgraph, self.options, self.listener)
 
 
 def partition(graph: Graph, wanted: Preferences) -> tuple[list[Part], dict[Layer, Placement]]:
     """The compiled parts of the graph in running order, and where each layer went."""
     refusals: dict[Node, dict[str, str]] = {node: {} for node in graph.nodes}
-    attempts = _Attempts(graph, wanted.options)
+    attempts = _Attempts(graph, wanted)
     while True:
         owners = _assign(refusals, wanted)
         pieces = [(owners[nodes[0]], nodes) for nodes in _group(graph, owners)]
@@ -71,8 +98,8 @@ def partition(graph: Graph, wanted: Preferences) -> tuple[list[Part], dict[Layer
 class _Attempts:
     """Compiles runs of nodes, each of them once."""
 
-    def __init__(self, graph: Graph, options: Options) -> None:
-        self.graph, self.options = graph, options
+    def __init__(self, graph: Graph, wanted: Preferences) -> None:
+        self.graph, self.wanted = graph, wanted
         self.parts: dict[tuple[str, tuple[Node, ...]], Part] = {}
 
     def faults(self, backend: Backend, nodes: tuple[Node, ...]) -> list[tuple[Node, Exception]]:
@@ -81,7 +108,7 @@ class _Attempts:
             return []
         subgraph = _subgraph(self.graph, nodes)
         try:
-            workload = backend.compile(subgraph, self.options)
+            workload = self.wanted.compile(backend, subgraph)
         except Exception as error:  # Whatever went wrong, the next backend may do better.
             middle = len(nodes) // 2
             halves = (nodes[:middle], nodes[middle:]) if middle else ()

@@ -1,0 +1,5 @@
+"""Tools that look inside a network: which layer is slow, and which went wrong."""
+
+from ulna.diagnostics.profiling import Profile, profile
+
+__all__ = ["Profile", "profile"]

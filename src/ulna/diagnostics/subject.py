@@ -1,0 +1,48 @@
+"""What a tool is pointed at: a model, how to compile it, and the inputs to run it on."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ulna.formats import Source, read
+from ulna.graph import Array, Graph, InputError, Shape, Value
+from ulna.runtime.inputs import accepted, arrange, checked_shapes
+from ulna.runtime.network import Network, arguments_of, entry_point
+
+Model: TypeAlias = Source | Graph | Network
+
+
+def resolve(
+    model: Model, inputs: Sequence[Any], options: Mapping[str, Any]
+) -> tuple[Graph, list[Array], dict[str, Any]]:
+    """The chosen part of the model, its inputs, and the rest of the arguments of `compile`."""
+    rest = dict(options)
+    if isinstance(model, Network):
+        graph, own = arguments_of(model)
+        rest = own | rest
+    else:
+        graph = model if isinstance(model, Graph) else read(model, sha256=rest.pop("sha256", None))
+    graph = entry_point(graph, rest.pop("signature", None), rest.pop("outputs", None))
+    shapes = checked_shapes(graph, rest.pop("shapes", None) or {})
+    arrays = arrange(inputs, accepted(graph, shapes)) if inputs else random_inputs(graph, shapes)
+    sizes = {value.name: array.shape for value, array in zip(graph.inputs, arrays, strict=True)}
+    return graph, arrays, rest | {"shapes": sizes}
+
+
+def random_inputs(graph: Graph, shapes: Mapping[str, Shape]) -> list[Array]:
+    """Seeded inputs of these shapes, or else of the model's."""
+    return [_random(value, shapes.get(value.name, value.known_shape)) for value in graph.inputs]
+
+
+def _random(value: Value, shape: Shape | None) -> Array:
+    if shape is None:
+        remedy = f"pass --shape {value.name}=SIZES, or shapes= in Python"
+        raise InputError("it has open axes", remedy, f"input {value.name!r}")
+    random = np.random.default_rng(0)
+    if value.element.is_float:
+        return np.asarray(random.random(shape), value.dtype)
+    if value.quantization:
+        limits = np.iinfo(value.dtype)
+        return np.asarray(random.integers(limits.min, limits.max, shape, value.dtype))
+    return np.ones(shape, value.dtype)  # Plain integers may be indices, sizes or loop counts.

@@ -1,0 +1,41 @@
+"""Collects the times of a backend's steps, or else times its workloads whole."""
+
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from time import perf_counter
+from typing import TypeAlias
+
+from ulna.backends import Backend, Options, Timing, Workload
+from ulna.graph import Array, Graph, Layer
+
+#: Receives a backend's name and the steps that it has just run.
+Listener: TypeAlias = Callable[[str, Sequence[Timing]], object]
+
+_steps: ContextVar[list[Timing]] = ContextVar("steps")
+
+
+def compile_timed(
+    backend: Backend, subgraph: Graph, options: Options, listener: Listener
+) -> Workload:
+    """A workload that tells `listener` of its steps after each run."""
+    reporting = replace(options, report=lambda steps: _steps.get([]).extend(steps))
+    return _Timed(backend.compile(subgraph, reporting), backend.name, subgraph.layers, listener)
+
+
+@dataclass(frozen=True)
+class _Timed:
+    workload: Workload
+    backend: str
+    layers: tuple[Layer, ...]
+    listener: Listener
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        steps: list[Timing] = []
+        outer, started = _steps.set(steps), perf_counter()
+        try:
+            outputs = self.workload.run(inputs)
+        finally:
+            _steps.reset(outer)
+        self.listener(self.backend, steps or [Timing(self.layers, perf_counter() - started)])
+        return outputs
