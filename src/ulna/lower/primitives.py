@@ -44,6 +44,8 @@ class Products:
     dtype: DType
     bias: Array
     scale: Array | None
+    #: No entry of an integer `x` is larger than this in size, as it is stored.
+    largest: int = 0
 
     @property
     def views(self) -> list[View]:

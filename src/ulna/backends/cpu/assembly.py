@@ -98,7 +98,8 @@ class Assembly:
         arguments = self._bases, slots, self._scratch
         if self._team and kernel.items > 1 and kernel.cycles > SHARED_CYCLES:
             self.is_parallel, offer = True, run.symbol(".offer")
-            run.call(offer, self._team, self._is_leader, callee, *arguments, kernel.items)
+            pieces = team.pieces(kernel.cycles, kernel.setup_cycles)
+            run.call(offer, self._team, self._is_leader, callee, *arguments, kernel.items, pieces)
         else:
             run.call(callee, *arguments, 0, kernel.items)
 

@@ -43,12 +43,12 @@ class CpuAcc:
         return Refused(reason) if reason else Supported()
 
     def compile(self, subgraph: Graph, options: Options) -> Workload:
-        target = self.target.with_options(options.fp16, options.fast_math)
+        target = self.target.with_fast_math(options.fast_math)
 
         def assemble() -> "Assembly":
             from ulna.backends.cpu.assembly import Assembly  # A warm start needs no generator.
 
-            program = lower(subgraph, target.storage, target.stores_halves)
+            program = lower(subgraph, target.storage, target.uses_halves)
             return Assembly(program, target, timed=options.report is not None)
 
         if options.report is None:

@@ -36,6 +36,8 @@ class Kernel(Function):
         self.slots: dict[tuple[Buffer, int], Pointer] = {}
         #: How many independent pieces the work has, and about how many cycles they take in all.
         self.items, self.cycles = 1, 0.0
+        #: The part of those cycles that each call may spend again before its first item.
+        self.setup_cycles = 0.0
         #: The memory that each thread needs for itself.
         self.scratch_bytes = 0
         self._pool = Buffer(BYTE, 0, np.empty(0, BYTE))

@@ -1,4 +1,4 @@
-"""Descriptions of processors, which the generators consult. Only they name intrinsics."""
+"""What the generators may ask of a processor. `x86` and `arm` describe the tuned ones."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import numpy as np
 from ulna.backends.cpu.function import Function
 from ulna.backends.cpu.vectors import INDEX, Vector, join
 from ulna.graph import DType, Element
+from ulna.lower.expression import limits
 from ulna.lower.numbers import INT16, INT32, code_range
 
 INT8, UINT8 = np.dtype(np.int8), np.dtype(np.uint8)
@@ -27,6 +28,10 @@ class Dot:
     intrinsic: str = ""
     #: Whether the instruction adds to the sum itself, and so needs no register for the products.
     accumulates: bool = False
+    #: How many cycles apart a typical core starts them.
+    cycles: float = 0.5
+    #: How many rows of a matrix product share a register of sums, each with as many of its lanes.
+    rows: int = 1
 
     def add(self, total: Vector, x: Vector, weights: Vector) -> Vector:
         if self.total.kind == "f":
@@ -54,24 +59,37 @@ class Target:
     tuning: str = "generic"
     vector_bytes: int = 16
     registers: int = 16
-    #: How it multiplies 16-bit codes, and 8-bit ones if it has a quicker way for those.
-    word_dot: Dot = Dot(INT16, INT16, INT32)
-    byte_dot: Dot | None = None
-    #: The constraint that names a vector register in inline assembly, if it is known.
+    #: How it multiplies 16-bit codes, and 8-bit ones if it has quicker ways for those.
+    word_dot: Dot = Dot(INT16, INT16, INT32, cycles=1.5)
+    byte_dots: tuple[Dot, ...] = ()
+    #: Whether a multiply can take one lane of a register, where others need it spread first.
+    by_lane: bool = False
+    #: The constraint that names a vector register in inline assembly, if sums need pinning.
     register_class: str = ""
-    #: The user's choices, where the processor can act on them.
-    stores_halves: bool = False
+    #: Whether floats may be coarser than the number contract allows by default.
     fast_math: bool = False
 
-    def with_options(self, fp16: bool, fast_math: bool) -> Target:
-        return replace(self, fast_math=fast_math)
+    @property
+    def uses_halves(self) -> bool:
+        """Whether float tensors are stored and multiplied as halves."""
+        return False
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.itemsize
 
+    def narrowed(self) -> Target | None:
+        """The same processor with vectors half as long, if it has those."""
+        return None
+
+    def with_fast_math(self, fast_math: bool) -> Target:
+        return replace(self, fast_math=fast_math)
+
     def storage(self, element: Element) -> tuple[DType, int]:
         """How inner 8-bit tensors are held: ready for the quickest dot product."""
-        return (UINT8, -code_range(element)[0]) if self.byte_dot else (INT16, 0)
+        if not self.byte_dots:
+            return INT16, 0
+        dtype = self.byte_dots[0].x
+        return dtype, int(limits(dtype)[0]) - code_range(element)[0]
 
     def round(self, x: Vector) -> Vector:
         """To the nearest int32, ties to even. Results may saturate beyond 2^22."""
@@ -110,78 +128,6 @@ def saturate(x: Vector) -> Vector:
     return x.at_least(-(2**15)).at_most(2**15 - 1).cast(INT16)
 
 
-@dataclass(frozen=True)
-class X86(Target):
-    """AVX2 and later."""
-
-    #: False spells each instruction out in portable vectors, to test it where it is missing.
-    native: bool = True
-
-    def round(self, x: Vector) -> Vector:
-        if not self.native:
-            return super().round(x)
-        return _piecewise(x, self.lanes(INT32), self._round_whole)
-
-    def _round_whole(self, x: Vector) -> Vector:
-        function = x.function
-        if self.vector_bytes == 32:
-            return function.intrinsic("llvm.x86.avx.cvt.ps2dq.256", INT32, 8, x)
-        no_mask = function.number(0, INT32, 16), function.number(-1, INT16)
-        current_mode = function.number(4, INT32)
-        return function.intrinsic(
-            "llvm.x86.avx512.mask.cvtps2dq.512", INT32, 16, x, *no_mask, current_mode
-        )
-
-    def pack(self, first: Vector, second: Vector) -> Vector:
-        if not self.native:
-            return super().pack(first, second)
-        name = (
-            "llvm.x86.avx2.packssdw" if self.vector_bytes == 32 else "llvm.x86.avx512.packssdw.512"
-        )
-        return first.function.intrinsic(name, INT16, 2 * first.lanes, first, second)
-
-    def pack_order(self) -> list[int]:
-        # x86 packs and interleaves each 128 bits apart.
-        return [
-            lane // 4 * 8 + half + lane % 4 for half in (0, 4) for lane in range(self.lanes(INT32))
-        ]
-
-    def clock(self, function: Function) -> Vector:
-        return function.intrinsic("llvm.readcyclecounter", INDEX, 1)
-
-    def pause(self, function: Function) -> None:
-        function.declarations.add("declare void @llvm.x86.sse2.pause()")
-        function.call(function.symbol("llvm.x86.sse2.pause"))
-
-
-def _piecewise(x: Vector, lanes: int, instruction: Callable[[Vector], Vector]) -> Vector:
+def piecewise(x: Vector, lanes: int, instruction: Callable[[Vector], Vector]) -> Vector:
     """An instruction of a fixed width, on a vector of any."""
     return join([instruction(piece.resize(lanes)).resize(piece.lanes) for piece in x.split(lanes)])
-
-
-def x86_levels(triple: str, tuning: str) -> list[Target]:
-    """The x86 targets, from the oldest to the newest."""
-
-    def level(name: str, features: tuple[str, ...], bits: int, vnni: bool) -> X86:
-        pairs = "llvm.x86.avx2.pmadd.wd" if bits == 256 else "llvm.x86.avx512.pmaddw.d.512"
-        words, bytes_ = Dot(INT16, INT16, INT32, 2, pairs), None
-        if vnni:
-            words = Dot(
-                INT16, INT16, INT32, 2, f"llvm.x86.avx512.vpdpwssd.{bits}", accumulates=True
-            )
-            bytes_ = Dot(
-                UINT8, INT8, INT32, 4, f"llvm.x86.avx512.vpdpbusd.{bits}", accumulates=True
-            )
-        return X86(
-            name, triple, "x86-64", features, tuning, bits // 8, bits // 16, words, bytes_, "v"
-        )
-
-    avx2 = ("avx2", "fma", "bmi", "bmi2")
-    avx512 = (*avx2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
-    return [
-        Target("generic", triple, "x86-64", register_class="x"),
-        level("avx2", avx2, 256, vnni=False),
-        level("avxvnni", (*avx2, "avxvnni"), 256, vnni=True),
-        level("avx512", avx512, 512, vnni=False),
-        level("avx512vnni", (*avx512, "avx512vnni"), 512, vnni=True),
-    ]

@@ -26,11 +26,18 @@ DONE = 3 * LINE
 #: A word for each thread: the first of its items that is left in the low half, the end in the high.
 BANDS = 4 * LINE
 
-#: A band is taken in about this many pieces, so that an idle thread finds some left.
-PIECES = 4
+#: A band is taken in up to this many pieces, so that an idle thread finds some left.
+MOST_PIECES = 8
+#: What it costs to take a piece and call the kernel.
+PIECE_CYCLES = 300
 #: A waiting thread offers its core to others after each so many looks, and an idle worker goes to
 #: sleep after so many more: some tenths of a millisecond.
 PATIENCE, IDLE_LOOKS = 256, 8192
+
+
+def pieces(cycles: float, setup_cycles: float) -> int:
+    """How many pieces a band has: few enough that starting them is a small part of the step."""
+    return max(min(int(cycles / (PIECE_CYCLES + setup_cycles) / 64), MOST_PIECES), 1)
 
 
 @contextmanager
@@ -49,27 +56,27 @@ def leading(function: Function, team: Pointer | None) -> Iterator[Vector]:
 
 
 def offer(scratch_bytes: int) -> Function:
-    """`offer(team, is_leader, kernel, bases, slots, scratch, items)` runs one step."""
+    """`offer(team, is_leader, kernel, bases, slots, scratch, items, pieces)` runs one step."""
     function = Function()
     team, is_leader = function.pointer_parameter(INDEX), function.index_parameter()
     kernel, *arguments = (function.pointer_parameter() for _ in range(4))
-    items = function.index_parameter()
+    items, pieces = function.index_parameter(), function.index_parameter()
     with function.when(is_leader < 1):
         function.call(kernel, *arguments, 0, items)
     with function.when(is_leader > 0):
         for word, pointer in enumerate([kernel, *arguments], KERNEL):
             (team + word).point_at(pointer)
         (team + SCRATCH_BYTES).store(function.number(scratch_bytes))
-        function.call((team + SHARE).follow(), team, items)
+        function.call((team + SHARE).follow(), team, items, pieces)
     return function
 
 
 def share(target: Target) -> Function:
-    """`share(team, items)` hands out the current step, joins in, and waits for it to end."""
+    """`share(team, items, pieces)` hands out the current step, joins in, and waits for its end."""
     function = Function()
     team, items = function.pointer_parameter(INDEX), function.index_parameter()
-    size = (team + SIZE).load()
-    (team + GRAIN).store((items - 1) // (size * PIECES) + 1)
+    pieces, size = function.index_parameter(), (team + SIZE).load()
+    (team + GRAIN).store((items - 1) // (size * pieces) + 1)
     (team + DONE).store_atomic(0)
     with function.loop(0, size) as thread:
         first, end = items * thread // size, items * (thread + 1) // size

@@ -41,7 +41,7 @@ _BINARY = {
 
 def type_name(dtype: DType, lanes: int = 1) -> str:
     if dtype.kind == "f":
-        scalar = {4: "float", 8: "double"}[dtype.itemsize]
+        scalar = {2: "half", 4: "float", 8: "double"}[dtype.itemsize]
     else:
         scalar = "i1" if dtype.kind == "b" else f"i{8 * dtype.itemsize}"
     return scalar if lanes == 1 else f"<{lanes} x {scalar}>"

@@ -96,8 +96,9 @@ def _products(
     # A constant bias is where the sums start, unless float sums are still to be scaled.
     start = _constant(bias) if exact or unit is None else None
     start, bias = (np.zeros(()), bias) if start is None else (per_column(start), None)
-    dtype, bound, scale = operands.x.code.dtype, math.inf, None
+    dtype, bound, scale, largest = operands.x.code.dtype, math.inf, None, 0
     if exact:
+        largest = max(abs(code + x.zero) for code in numbers.code_range(operands.x.element))
         bound = _largest_sum(operands, weights, len(shape)) + int(np.abs(start).max())
         dtype = numbers.INT32 if bound < 2**31 else numbers.INT64
     total = Expression("total", dtype, (), -bound, bound)
@@ -105,7 +106,7 @@ def _products(
         factor = np.asarray(unit / into.scale())
         if numbers.code_type(into) == numbers.INT16 and bound * float(factor.max()) < 2**30:
             scale, total = factor, Expression("total", numbers.INT16)
-    core = kind(x.view, x.zero, weights, dtype, start.astype(dtype), scale)
+    core = kind(x.view, x.zero, weights, dtype, start.astype(dtype), scale, largest)
     result = Tensor(shape, Element(total.dtype), total, None, core, shape)
     if scale is not None:
         return result.holding(total.clamp(*numbers.code_range(into)), into)

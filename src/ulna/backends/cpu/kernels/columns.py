@@ -1,6 +1,7 @@
 """What contractions and windows share: their columns lie in panels of a few vectors of sums."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,17 +11,19 @@ from ulna.backends.cpu.kernel import Kernel
 from ulna.backends.cpu.kernels.evaluation import Locator, finish, overlapped
 from ulna.backends.cpu.target import Dot, Target, saturate
 from ulna.backends.cpu.vectors import Index, Pointer, Vector, join
-from ulna.graph import Array, DType
+from ulna.graph import Array
 from ulna.lower.numbers import INT16, INT32
-from ulna.lower.primitives import Step
+from ulna.lower.primitives import Products, Step
 from ulna.lower.views import View
 
 
-def word_dot(target: Target, dtype: DType) -> Dot:
-    """The dot product that gives sums of this type, from floats or from 16-bit codes."""
-    if dtype.kind == "f":
-        return Dot(dtype, dtype, dtype)
-    return target.word_dot if dtype == INT32 else Dot(INT16, INT16, dtype)
+def word_dot(target: Target, core: Products) -> Dot:
+    """The dot product that gives a core's sums, from floats or from 16-bit codes."""
+    if core.dtype.kind != "f":
+        return target.word_dot if core.dtype == INT32 else Dot(INT16, INT16, core.dtype, cycles=2)
+    # Sums of quantised weights are scaled afterwards, and so would outgrow a half.
+    dtype = core.x.dtype if core.weights.dtype.kind == "f" else core.dtype
+    return Dot(dtype, dtype, dtype, accumulates=True)
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,10 @@ class Panels:
     @property
     def count(self) -> int:
         return -(-self.columns // self.width)
+
+    def steps(self, runs: Sequence[int]) -> int:
+        """How many dot products a sum takes, whose last axis is padded to whole ones."""
+        return math.prod(runs[:-1]) * -(-runs[-1] // self.dot.depth)
 
     def start(self, panel: Index) -> Index:
         return overlapped(panel, self.width, self.columns)
@@ -75,31 +82,54 @@ class Panels:
         """One dot product onto a vector of sums."""
         return self.target.pin(self.dot.add(total, x, weights))
 
-    def finish(
+
+class Ending:
+    """How the sums of each panel start, and what becomes of them."""
+
+    def __init__(
         self,
         kernel: Kernel,
         step: Step,
-        sums: Sequence[Vector],
-        scales: Pointer | None,
-        locate: Locator,
+        core: Products,
+        panels: Panels,
+        per_column: Callable[[Array], Array],
+        weights: Array | None,
     ) -> None:
+        """If `weights` are given, as `[..., columns, *summed]`, the biases make up for x's zero.
+
+        That saves centring `x`. The sums may wrap on the way, but they end where they should.
+        """
+        self._kernel, self._step, self._panels = kernel, step, panels
+        biases = per_column(core.bias)
+        if core.zero and weights is not None:
+            biases = biases - core.zero * weights.reshape(*biases.shape, -1).sum(-1, np.int64)
+        self._biases = kernel.constant(panels.arrange(biases.astype(panels.dot.total)))
+        self._scales = None
+        if core.scale is not None:
+            self._scales = kernel.constant(panels.arrange(per_column(core.scale)))
+
+    def biases(self, panel: Index) -> list[Vector]:
+        return self._panels.load(self._biases + panel * self._panels.width)
+
+    def finish(self, sums: Sequence[Vector], panel: Index, locate: Locator) -> None:
         """Put one row of a panel through the step's epilogue. `locate` finds its first column."""
-        if scales:
-            pairs = zip(sums, self.load(scales), strict=True)
-            sums = [self.target.round(total.cast(np.float32) * scale) for total, scale in pairs]
-        group = 2 if self.dot.total == INT32 else 1
-        for first in range(0, self.vectors, group):
-            start, vectors = first * self.lanes, sums[first : first + group]
-            lanes = min(len(vectors) * self.lanes, self.columns - start)
+        panels, target = self._panels, self._panels.target
+        if self._scales:
+            pairs = zip(sums, panels.load(self._scales + panel * panels.width), strict=True)
+            sums = [target.round(total.cast(np.float32) * scale) for total, scale in pairs]
+        group = 2 if panels.dot.total == INT32 else 1
+        for first in range(0, panels.vectors, group):
+            start, vectors = first * panels.lanes, sums[first : first + group]
+            lanes = min(len(vectors) * panels.lanes, panels.columns - start)
             if lanes <= 0:
                 break
-            if scales and len(vectors) == 2:
-                total = self.target.pack(*vectors)
+            if self._scales and len(vectors) == 2:
+                total = target.pack(*vectors)
             else:
                 total = join(vectors)
-                total = total.shuffle(np.argsort(self.order[start : start + total.lanes]).tolist())
-                total = saturate(total) if scales else total
-            finish(kernel, step, lanes, _moved(locate, start), total.resize(lanes))
+                order = np.argsort(panels.order[start : start + total.lanes]).tolist()
+                total = saturate(total.shuffle(order)) if self._scales else total.shuffle(order)
+            finish(self._kernel, self._step, lanes, _moved(locate, start), total.resize(lanes))
 
 
 def _moved(locate: Locator, lanes: int) -> Locator:
@@ -108,14 +138,3 @@ def _moved(locate: Locator, lanes: int) -> Locator:
         return address + lanes * stride, stride
 
     return moved
-
-
-def less_zero(biases: Array, zero: int, weights: Array) -> Array:
-    """The biases, less what the zero of `x` adds through weights `[*biases.shape, ...]`.
-
-    That saves centring `x`. The sums may wrap on the way, but they end where they should.
-    """
-    if not zero:
-        return biases
-    excess = zero * weights.reshape(*biases.shape, -1).sum(-1, np.int64)
-    return np.asarray(biases - excess).astype(biases.dtype)

@@ -1,15 +1,16 @@
 """The contraction primitive: tiles of sums in registers, over blocks of weights in the cache."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from ulna.backends.cpu.function import Variable, at_most, offset
+from ulna.backends.cpu.function import at_most, offset
 from ulna.backends.cpu.kernel import Kernel
-from ulna.backends.cpu.kernels.columns import less_zero, word_dot
+from ulna.backends.cpu.kernels import winograd
+from ulna.backends.cpu.kernels.columns import Ending, word_dot
 from ulna.backends.cpu.kernels.evaluation import operations
 from ulna.backends.cpu.kernels.matrices import Matrices
 from ulna.backends.cpu.kernels.packing import (
@@ -20,7 +21,8 @@ from ulna.backends.cpu.kernels.packing import (
     pack_now,
     widen,
 )
-from ulna.backends.cpu.kernels.tiles import accumulate, choose_tile, spread
+from ulna.backends.cpu.kernels.summing import sum_tile
+from ulna.backends.cpu.kernels.tiles import Tile, choose_tile
 from ulna.backends.cpu.target import Dot, Target
 from ulna.backends.cpu.vectors import Index, Pointer, Vector
 from ulna.graph import Array
@@ -29,66 +31,56 @@ from ulna.lower.views import View
 
 #: The weights that every row passes before the next are taken up: a part of the second-level cache.
 BLOCK_BYTES = 96 * 1024
-#: About how many multiply instructions the innermost loop is unrolled to.
-UNROLLED_PRODUCTS = 48
 
 
 def emit_contraction(kernel: Kernel, step: Step, core: Contraction) -> None:
-    _Generator(kernel, Matrices.of(step, core)).emit()
+    target, matrices = kernel.target, Matrices.of(step, core)
+    weights, runs = matrices.constant_weights, matrices.summed.shape
+    tile = choose_tile(target, _dots(target, core, weights), matrices.rows, matrices.columns, runs)
+    cycles = math.prod(matrices.batch) * tile.cycles(matrices.rows, runs)
+    if plan := winograd.quicker_plan(target, step, core, than=cycles):
+        cycles = plan.cycles
+        winograd.emit(kernel, step, core, plan)
+    else:
+        _Direct(kernel, matrices, tile, weights).emit()
+    kernel.cycles = (
+        cycles + math.prod(step.out.shape) / tile.panels.lanes * operations(step.value) / 2
+    )
 
 
-def _choose_dot(target: Target, core: Contraction, weights: Array | None) -> Dot:
-    dot = target.byte_dot
-    fits = dot and (dot.x, dot.total) == (core.x.dtype, core.dtype) and weights is not None
-    if dot and fits and weights is not None and byte_offset(weights) is not None:
-        return dot
-    return word_dot(target, core.dtype)
+def _dots(target: Target, core: Contraction, weights: Array | None) -> list[Dot]:
+    """The dot products that can give these sums, less those that are never the quickest."""
+    quick = [dot for dot in target.byte_dots if (dot.x, dot.total) == (core.x.dtype, core.dtype)]
+    if quick and weights is not None and byte_offset(weights) is not None:
+        return quick
+    return [word_dot(target, core)]
 
 
-class _Generator:
-    def __init__(self, kernel: Kernel, matrices: Matrices) -> None:
-        self.kernel, self.matrices, core = kernel, matrices, matrices.core
-        runs, outer = matrices.summed.shape, (*matrices.batch, matrices.columns)
-        known = core.weights.buffer.data is not None
-        weights = matrices.weights.array.reshape(*outer, *runs) if known else None
-        self.dot = dot = _choose_dot(kernel.target, core, weights)
-        #: The dot products that make a sum: so many for each of the runs.
-        self.steps = (*runs[:-1], -(-runs[-1] // dot.depth))
-        self.tile = choose_tile(
-            kernel.target, dot, matrices.rows, matrices.columns, math.prod(self.steps)
-        )
-        self.panels = panels = self.tile.panels
-        self.panel_size = math.prod(self.steps) * panels.width * dot.depth
-        self.row_tiles = -(-matrices.rows // self.tile.rows)
+class _Direct:
+    """Every product as it is written. An item of work is a tile of rows by a block of panels."""
 
-        # The zero of `x` is folded into the bias where the weights are known.
-        self.zero = 0 if known else core.zero
-        starts = matrices.per_column(core.bias)
+    def __init__(
+        self, kernel: Kernel, matrices: Matrices, tile: Tile, weights: Array | None
+    ) -> None:
+        self.kernel, self.matrices, self.tile, self.panels = kernel, matrices, tile, tile.panels
+        core, runs, panels, dot = matrices.core, matrices.summed.shape, tile.panels, tile.panels.dot
+        self.panel_size = panels.steps(runs) * panels.width * dot.depth
+        self.row_tiles = -(-matrices.rows // tile.rows)
         self.packed: Packed | None = None
-        self.row_weights: Packed | None = None
+        self.ones: Packed | None = None
+        # The zero of `x` is folded into the bias where the weights are known.
+        self.zero = core.zero if weights is None else 0
         if weights is not None:
-            starts = less_zero(starts, core.zero, weights)
             self.packed = pack_constant(kernel, in_steps(weights, runs, dot.depth), panels)
-            if dot is kernel.target.byte_dot and self.packed.bias:
+            if dot in kernel.target.byte_dots and self.packed.bias:
                 ones = in_steps(np.ones(runs, dot.weight), runs, dot.depth)
-                self.row_weights = Packed(
-                    kernel.constant(np.repeat(ones[:, None], panels.lanes, 1))
-                )
-        self.starts = kernel.constant(panels.arrange(starts))
-        self.scales = (
-            None
-            if core.scale is None
-            else kernel.constant(panels.arrange(matrices.per_column(core.scale)))
-        )
+                self.ones = Packed(kernel.constant(np.repeat(ones[:, None], panels.lanes, 1)))
+        self.ending = Ending(kernel, matrices.step, core, panels, matrices.per_column, weights)
 
     def emit(self) -> None:
         kernel, matrices, panels = self.kernel, self.matrices, self.panels
-        entries = math.prod(matrices.step.out.shape)
-        kernel.cycles = math.prod(matrices.batch) * self.tile.cycles(
-            matrices.rows, math.prod(self.steps)
-        )
-        kernel.cycles += entries / panels.lanes * operations(matrices.step.value) / 2
         blocks, per_block = self._blocks()
+        batch_strides = View.dense(panels.dot.total, (*matrices.batch, panels.count)).strides
         with kernel.rows((*matrices.batch, blocks), self.row_tiles) as (
             (*batch, block),
             first,
@@ -98,105 +90,71 @@ class _Generator:
             count = (
                 at_most(panels.count - start, per_block) if panels.count % per_block else per_block
             )
-            before = (
-                offset(batch, View.dense(self.dot.total, matrices.batch).strides) * panels.count
-            )
-            weights = self._block_weights(batch, before, start, count, per_block)
+            number = offset(batch, batch_strides) + start
+            weights = self._block_weights(batch, number, start, count, per_block)
             with kernel.loop(first, last) as tile:
                 x, *others = (
                     matrices.row_addresses(kernel, view, batch, tile, self.tile.rows)
                     for view in (matrices.core.x, *matrices.step.views)
                 )
-                rows = dict(zip(matrices.step.views, others, strict=True))
-                extra = self._row_sums(x)
+                rows, extra = dict(zip(matrices.step.views, others, strict=True)), self._row_sums(x)
                 with kernel.loop(0, count) as panel:
                     own = weights + panel * self.panel_size
-                    self._emit_tile(
-                        x, own, extra, rows, start + panel, (before + start + panel) * panels.width
-                    )
+                    self._emit_tile(x, own, extra, rows, start + panel, number + panel)
 
     def _blocks(self) -> tuple[int, int]:
         """How many blocks the panels form, and how many panels each has."""
-        most = (
-            BLOCK_BYTES // (self.panel_size * self.dot.weight.itemsize) if self.row_tiles > 1 else 1
-        )
-        per_block = -(-self.panels.count // -(-self.panels.count // max(most, 1)))
-        return -(-self.panels.count // per_block), per_block
+        count, panel_bytes = self.panels.count, self.panel_size * self.panels.dot.weight.itemsize
+        most = max(BLOCK_BYTES // panel_bytes, 1) if self.row_tiles > 1 else 1
+        per_block = -(-count // -(-count // most))
+        return -(-count // per_block), per_block
 
     def _block_weights(
-        self, batch: Sequence[Index], before: Index, start: Index, count: Index, most: int
+        self, batch: Sequence[Index], number: Index, start: Index, count: Index, most: int
     ) -> Packed:
         """The weights of `count` panels from `start`, made ready in scratch memory if that pays."""
-        kernel, size = self.kernel, self.panel_size
-        if not self.packed:
-            room = kernel.scratch(self.dot.weight, most * size)
-            with kernel.loop(0, count) as panel:
-                pack_now(
-                    kernel, self.matrices, self.panels, batch, start + panel, room + panel * size
-                )
-            return Packed(room)
-        packed = self.packed + (before + start) * size
-        if packed.address.dtype == self.dot.weight:
+        kernel, size, dtype = self.kernel, self.panel_size, self.panels.dot.weight
+        packed = self.packed and self.packed + number * size
+        if packed and packed.address.dtype == dtype:
             return replace(packed, bias=0)  # `_row_sums` makes up for it.
-        if self.row_tiles == 1:
+        if packed and self.row_tiles == 1:
             return packed
-        return widen(kernel, packed, count, size, kernel.scratch(self.dot.weight, most * size))
+        room = kernel.scratch(dtype, most * size)
+        kernel.setup_cycles = most * size / kernel.target.lanes(dtype) * (2 if packed else 8)
+        if packed:
+            return widen(kernel, packed, count, size, room)
+        with kernel.loop(0, count) as panel:
+            pack_now(kernel, self.matrices, self.panels, batch, start + panel, room + panel * size)
+        return Packed(room)
 
     def _row_sums(self, x: Sequence[Pointer]) -> list[Vector] | None:
         """What each row's sums lack because its weights were shifted to fit a signed byte."""
-        if not (self.row_weights and self.packed):
+        if not (self.ones and self.packed):
             return None
-        kernel, lanes = self.kernel, self.panels.lanes
-        sums = [[kernel.variable(kernel.number(0, self.dot.total, lanes))] for _ in x]
-        self._sum(sums, x, self.row_weights)
-        return [
-            total.get() * kernel.parameter(self.packed.bias, self.dot.total, lanes)
-            for (total,) in sums
-        ]
+        kernel, panels, dtype = self.kernel, self.panels, self.panels.dot.total
+        zeros = [[kernel.number(0, dtype, panels.lanes)] for _ in x]
+        sums = sum_tile(kernel, panels, zeros, x, self.matrices.summed, self.ones)
+        return [total * kernel.parameter(self.packed.bias, dtype, total.lanes) for (total,) in sums]
 
     def _emit_tile(
         self,
         x: Sequence[Pointer],
         weights: Packed,
         extra: Sequence[Vector] | None,
-        rows: dict[View, list[Pointer]],
+        rows: Mapping[View, Sequence[Pointer]],
         panel: Index,
-        first_lane: Index,
+        number: Index,
     ) -> None:
-        kernel, panels = self.kernel, self.panels
-        starts, column = panels.load(self.starts + first_lane), panels.start(panel)
-        sums = [
-            [kernel.variable(start + extra[row] if extra else start) for start in starts]
-            for row in range(len(x))
+        """`panel` counts within one matrix of weights, and `number` through the whole batch."""
+        kernel, panels, biases = self.kernel, self.panels, self.ending.biases(number)
+        starts = [
+            [bias + extra[row] if extra else bias for bias in biases] for row in range(len(x))
         ]
-        self._sum(sums, x, weights)
+        sums = sum_tile(kernel, panels, starts, x, self.matrices.summed, weights, self.zero)
+        column = panels.start(panel)
 
         def locate(row: int, view: View) -> tuple[Pointer, int]:
             return rows[view][row] + offset([column], view.strides[-1:]), view.strides[-1]
 
         for row, totals in enumerate(sums):
-            values, scales = (
-                [total.get() for total in totals],
-                self.scales and self.scales + first_lane,
-            )
-            panels.finish(kernel, self.matrices.step, values, scales, partial(locate, row))
-
-    def _sum(
-        self, sums: Sequence[Sequence[Variable]], x: Sequence[Pointer], weights: Packed
-    ) -> None:
-        kernel, dot, lanes = self.kernel, self.dot, self.panels.lanes
-        vectors, size = len(sums[0]), lanes * dot.depth
-        x_strides = (*self.matrices.summed.strides[:-1], dot.depth)
-        weight_strides = View.dense(dot.weight, (*self.steps, vectors * size)).strides
-
-        def entry(place: Index, row: int) -> Vector:
-            return spread((x[row] + place).load(dot.depth).cast(dot.x) - self.zero, lanes)
-
-        def weight(own: Packed, vector: int) -> Vector:
-            return (own + vector * size).load(kernel, size, dot.weight)
-
-        for step in kernel.every(self.steps, max(UNROLLED_PRODUCTS // (len(x) * vectors), 1)):
-            own = weights + offset(step, weight_strides)
-            accumulate(
-                self.panels, sums, partial(entry, offset(step, x_strides)), partial(weight, own)
-            )
+            self.ending.finish(totals, number, partial(locate, row))

@@ -67,7 +67,7 @@ def evaluate(
     def compute(part: Expression) -> Vector:
         if part.kind == "total":
             assert total is not None
-            return total
+            return total.cast(part.dtype)
         width = max(
             [value(each).lanes for each in part.arguments if each.kind != "constant"], default=1
         )

@@ -60,6 +60,13 @@ class Matrices:
             [*self.batch_axes, *range(rank - 1, len(self.core.weights.shape))]
         )
 
+    @property
+    def constant_weights(self) -> Array | None:
+        """`[*batch, columns, *summed.shape]`, if they are known before the network runs."""
+        if self.core.weights.buffer.data is None:
+            return None
+        return self.weights.array.reshape(*self.batch, self.columns, *self.summed.shape)
+
     def per_column(self, values: Array) -> Array:
         """`[*batch, columns]` of values that broadcast to the step's shape."""
         shape = self.step.out.shape

@@ -1,19 +1,19 @@
 """The register tile of a matrix product, and the model of cost that sizes it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ulna.backends.cpu.function import Variable
 from ulna.backends.cpu.kernels.columns import Panels
 from ulna.backends.cpu.target import Dot, Target
-from ulna.backends.cpu.vectors import Vector
 
-#: Cores that have vectors start about two multiplies and two loads a cycle, of latency four.
-PORTS, LATENCY = 2, 4
+#: Cores that have vectors start about two loads a cycle, and a multiply takes about four.
+LOADS, LATENCY = 2, 4
 #: Each row of a tile may need an address register.
 MOST_ROWS = 8
 #: With fewer rows than this, a product is bound by reading its weights.
 FEW_ROWS = 4
+#: A multiple of every height of a tile.
+_MANY_ROWS = 840
 
 
 @dataclass(frozen=True)
@@ -21,66 +21,55 @@ class Tile:
     rows: int
     panels: Panels
 
-    def cycles(self, rows: int, steps: int) -> float:
-        """The estimated time for `rows` rows of every panel, with `steps` dot products to a sum."""
-        vectors, dot = self.panels.vectors, self.panels.dot
-        chained = LATENCY if dot.accumulates or dot.total.kind == "f" else 1
-        loads = self.rows + vectors
-        step = max(self.rows * vectors / PORTS, loads / PORTS, chained) + loads / 16
-        ending = self.rows * (vectors + vectors % 2 * (dot.total.kind != "f")) * 1.5 + 8
-        return -(-rows // self.rows) * self.panels.count * (steps * step + ending)
+    @property
+    def registers(self) -> tuple[int, int]:
+        """How many registers of sums lie down the tile, and how many across."""
+        shared = self.panels.dot.rows
+        return self.rows // shared, self.panels.vectors * shared
+
+    @property
+    def fits(self) -> bool:
+        (down, across), dot, target = self.registers, self.panels.dot, self.panels.target
+        if target.by_lane:  # A register for each row, and two for the weights to take turns in.
+            return down * across + down + 2 <= target.registers
+        return down * across + min(down, across) + 1 + (not dot.accumulates) <= target.registers
+
+    def cycles(self, rows: int, runs: Sequence[int]) -> float:
+        """The estimated time for `rows` rows of every panel, each a sum over `runs` entries."""
+        (down, across), panels, dot = self.registers, self.panels, self.panels.dot
+        loads = self.rows / steps_per_load(panels) + across
+        chained = LATENCY if dot.accumulates else 1
+        step = max(down * across * dot.cycles, loads / LOADS, chained) + loads / 16
+        packs = panels.vectors % 2 * (dot.total.kind != "f")
+        ending = self.rows * (panels.vectors * dot.rows + packs) * 1.5 + 8
+        return -(-rows // self.rows) * panels.count * (panels.steps(runs) * step + ending)
 
 
-def choose_tile(target: Target, dot: Dot, rows: int, columns: int, steps: int) -> Tile:
+def steps_per_load(panels: Panels) -> int:
+    """How many steps of a sum one load from a row serves."""
+    target, dot = panels.target, panels.dot
+    return target.lanes(dot.x) // dot.depth if target.by_lane and dot.rows == 1 else 1
+
+
+def choose_tile(
+    target: Target, dots: Sequence[Dot], rows: int, columns: int, runs: Sequence[int]
+) -> Tile:
     """The quickest tile that fits the registers.
 
-    Its width depends only on whether there are few rows, so other batch sizes pack weights alike.
+    Its panels depend only on whether there are few rows, so other batch sizes pack weights alike.
     """
 
-    def best(rows: int, widths: Sequence[int]) -> Tile:
-        spare = target.registers - 1 - (dot.total.kind != "f" and not dot.accumulates)
+    def best(rows: int, choices: Sequence[Panels]) -> Tile:
         tiles = [
-            Tile(height, Panels(target, dot, columns, vectors))
-            for vectors in widths
-            for height in range(1, min(rows, MOST_ROWS) + 1)
-            if height * vectors + min(height, vectors) <= spare
+            Tile(height, panels)
+            for panels in choices
+            for height in range(panels.dot.rows, min(rows, MOST_ROWS) + 1, panels.dot.rows)
         ]
-        return min(tiles, key=lambda tile: tile.cycles(rows, steps))
+        return min((tile for tile in tiles if tile.fits), key=lambda tile: tile.cycles(rows, runs))
 
-    widest = min(-(-columns // target.lanes(dot.total)), 8)
-    if rows < FEW_ROWS:
-        return best(rows, range(1, widest + 1))
-    many_rows = 840  # A multiple of every height.
-    return best(rows, [best(many_rows, range(1, widest + 1)).panels.vectors])
-
-
-def accumulate(
-    panels: Panels,
-    sums: Sequence[Sequence[Variable]],
-    x: Callable[[int], Vector],
-    weights: Callable[[int], Vector],
-) -> None:
-    """One step of a tile: `sums[row][vector] += x(row) . weights(vector)`.
-
-    The shorter side of the tile is held in registers while the longer streams past.
-    """
-    rows, vectors = range(len(sums)), range(len(sums[0]))
-    if len(vectors) <= len(rows):
-        held = [weights(vector) for vector in vectors]
-        for row in rows:
-            entry = x(row)
-            for total, weight in zip(sums[row], held, strict=True):
-                total.set(panels.add(total.get(), entry, weight))
-    else:
-        held = [x(row) for row in rows]
-        for vector in vectors:
-            weight = weights(vector)
-            for totals, entry in zip(sums, held, strict=True):
-                totals[vector].set(panels.add(totals[vector].get(), entry, weight))
-
-
-def spread(group: Vector, lanes: int) -> Vector:
-    """One row's operand for a dot product, repeated for each of `lanes` sums."""
-    if group.lanes == 1:
-        return group.splat(lanes)
-    return group.bitcast(f"i{group.lanes * group.dtype.itemsize}").splat(lanes).bitcast(group.dtype)
+    choices = [
+        Panels(target, dot, columns, vectors)
+        for dot in dots
+        for vectors in range(1, min(-(-columns // target.lanes(dot.total)), 8) + 1)
+    ]
+    return best(rows, choices if rows < FEW_ROWS else [best(_MANY_ROWS, choices).panels])

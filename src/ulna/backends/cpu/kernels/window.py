@@ -1,13 +1,14 @@
 """The window primitive: a depthwise convolution, by runs of pixels summed in registers."""
 
 import math
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 
 from ulna.backends.cpu.function import offset
 from ulna.backends.cpu.kernel import Kernel
-from ulna.backends.cpu.kernels.columns import Panels, less_zero, word_dot
+from ulna.backends.cpu.kernels.columns import Ending, Panels, word_dot
 from ulna.backends.cpu.kernels.evaluation import locator, operations, overlapped
 from ulna.backends.cpu.vectors import Pointer, Vector
 from ulna.lower.numbers import INT32
@@ -22,7 +23,7 @@ LARGEST_TILE = 256
 
 def emit_window(kernel: Kernel, step: Step, core: Window) -> None:
     *pixels, channels = shape = step.out.shape
-    dot, rank = word_dot(kernel.target, core.dtype), len(shape)
+    dot, rank = word_dot(kernel.target, core), len(shape)
     panels = Panels(kernel.target, dot, channels, vectors=2 if dot.total == INT32 else 1)
     axis = max((axis for axis, size in enumerate(pixels) if size > 1), default=rank - 2)
     window = core.x.shape[rank:]
@@ -37,14 +38,8 @@ def emit_window(kernel: Kernel, step: Step, core: Window) -> None:
     filters = core.weights.array[(0,) * (rank - 1)].reshape(channels, -1)
     grouped = np.where(np.array(groups) >= 0, filters[:, np.array(groups)], 0)
     weights = kernel.constant(panels.arrange(grouped.astype(dot.weight), 0).swapaxes(1, 2))
-    biases = kernel.constant(
-        panels.arrange(less_zero(np.broadcast_to(core.bias, channels), core.zero, filters))
-    )
-    scales = (
-        None
-        if core.scale is None
-        else kernel.constant(panels.arrange(np.broadcast_to(core.scale, channels)))
-    )
+    per_column = partial(np.broadcast_to, shape=channels)
+    ending = Ending(kernel, step, core, panels, per_column, filters)
 
     with (
         kernel.work([*pixels[:axis], -(-pixels[axis] // length)]) as (*row, run),
@@ -57,7 +52,7 @@ def emit_window(kernel: Kernel, step: Step, core: Window) -> None:
         reader = _Reader(
             kernel.pointer(core.x) + offset([*row, first, *rest], core.x.strides), panels
         )
-        sums = [panels.load(biases + panel * panels.width) for _ in range(length)]
+        sums = [ending.biases(panel) for _ in range(length)]
         own = weights + panel * (len(groups) * panels.width * dot.depth)
         for line in lines:
             # In order of input, so that each is used up while it is in a register.
@@ -78,7 +73,7 @@ def emit_window(kernel: Kernel, step: Step, core: Window) -> None:
                     )
         for pixel, totals in enumerate(sums):
             locate = locator(kernel, shape, [*row, first + pixel, *rest])
-            panels.finish(kernel, step, totals, scales and scales + panel * panels.width, locate)
+            ending.finish(totals, panel, locate)
 
 
 def _group_taps(count: int, width: int, depth: int) -> list[list[Group]]:

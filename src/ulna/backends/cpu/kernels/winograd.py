@@ -1,0 +1,281 @@
+"""3x3 convolutions by Winograd's method, which needs 2.25 or 4 times fewer multiplies.
+
+A patch of the image and each filter are transformed so that the convolution becomes one matrix
+product for each point of the patch. A third transform turns their sums into pixels. With integer
+transforms that gives an exact multiple of the true sum.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from ulna.backends.cpu.function import at_most, offset, unravel
+from ulna.backends.cpu.kernel import Kernel
+from ulna.backends.cpu.kernels.columns import Ending, word_dot
+from ulna.backends.cpu.kernels.evaluation import fitting_lanes, locator, overlapped
+from ulna.backends.cpu.kernels.packing import Packed, in_steps
+from ulna.backends.cpu.kernels.summing import sum_tile
+from ulna.backends.cpu.kernels.tiles import FEW_ROWS, Tile, choose_tile
+from ulna.backends.cpu.target import Target
+from ulna.backends.cpu.vectors import Index, Pointer, Vector
+from ulna.graph import Array, Shape
+from ulna.lower.arena import ALIGNMENT
+from ulna.lower.numbers import FLOAT32, INT32
+from ulna.lower.primitives import Contraction, Step
+from ulna.lower.views import View
+
+Transform: TypeAlias = Callable[..., Sequence[Vector]]
+
+#: The transformed patches that are worked on together: a part of the second-level cache.
+BLOCK_BYTES = 128 * 1024
+#: Weights past this size are not in a core's own cache, and arrive at so many bytes a cycle.
+CACHED_BYTES, BYTES_PER_CYCLE = 256 * 1024, 8
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """The transforms along one axis, for `size` outputs from `size + 2` inputs."""
+
+    size: int
+    filters: Sequence[Sequence[int]]
+    inputs: Transform
+    outputs: Transform
+    #: The outputs are this many times too large, and the transformed inputs grow by `growth`.
+    gain: int
+    growth: int
+    #: About how many cycles a vector of a patch takes in each of the two transforms.
+    cycles: int
+
+
+def _inputs_of_four(*d: Vector) -> list[Vector]:
+    even, odd, near, far = d[4] - d[2] * 4, d[3] - d[1] * 4, d[4] - d[2], (d[3] - d[1]) * 2
+    first, last = near + (d[0] - d[2]) * 4, d[5] - d[3] - far * 2
+    return [first, even + odd, even - odd, near + far, near - far, last]
+
+
+def _outputs_of_four(*m: Vector) -> list[Vector]:
+    even, odd, far_even, far_odd = m[1] + m[2], m[1] - m[2], m[3] + m[4], (m[3] - m[4]) * 2
+    return [m[0] + even + far_even, odd + far_odd, even + far_even * 4, odd + (far_odd + m[5]) * 4]
+
+
+TWO = Scheme(
+    2,
+    [[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]],
+    lambda *d: [d[0] - d[2], d[1] + d[2], d[2] - d[1], d[1] - d[3]],
+    lambda *m: [m[0] + m[1] + m[2], m[1] - m[2] - m[3]],
+    gain=2,
+    growth=2,
+    cycles=40,
+)
+FOUR = Scheme(
+    4,
+    [[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 6]],
+    _inputs_of_four,
+    _outputs_of_four,
+    gain=24,
+    growth=10,
+    cycles=150,
+)
+
+
+@dataclass(frozen=True)
+class Plan:
+    scheme: Scheme
+    tile: Tile
+    #: How many patches lie along the batch, down and across.
+    grid: Shape
+    #: How many tiles of patches a block has.
+    per_block: int
+    cycles: float
+
+
+def quicker_plan(target: Target, step: Step, core: Contraction, than: float) -> Plan | None:
+    """A plan that is exact, or for floats close enough, and takes fewer cycles, if there is one."""
+    x, dot = core.x, word_dot(target, core)
+    is_plain_3x3 = (
+        len(x.shape) == 7 and x.shape[3:6] == (1, 3, 3) and x.strides[1:3] == x.strides[4:6]
+    )
+    if not is_plain_3x3 or core.weights.buffer.data is None or dot.total not in (INT32, FLOAT32):
+        return None
+    schemes = (TWO, FOUR) if dot.total == INT32 or target.fast_math else (TWO,)
+    plans = [plan for scheme in schemes if (plan := _plan(target, step, core, scheme))]
+    quicker = sorted((plan for plan in plans if plan.cycles < than), key=lambda plan: plan.cycles)
+    return next((plan for plan in quicker if _is_sound(core, plan.scheme)), None)
+
+
+def _plan(target: Target, step: Step, core: Contraction, scheme: Scheme) -> Plan | None:
+    (batch, height, width, _, columns), depth = step.out.shape, core.x.shape[-1]
+    grid = batch, -(-height // scheme.size), -(-width // scheme.size)
+    patches, points, dot = math.prod(grid), (scheme.size + 2) ** 2, word_dot(target, core)
+    if min(height, width) < scheme.size or patches < FEW_ROWS:
+        return None
+    tile = choose_tile(target, [dot], patches, columns, [depth])
+    tiles, panels = -(-patches // tile.rows), tile.panels
+    tile_bytes = tile.rows * points * (depth * dot.x.itemsize + panels.width * dot.total.itemsize)
+    weight_bytes = points * depth * columns * dot.weight.itemsize
+    # Each block reads all the weights again, so it is not made much smaller than they are.
+    blocks = -(-tiles // max(max(BLOCK_BYTES, min(weight_bytes, 4 * BLOCK_BYTES)) // tile_bytes, 1))
+    vectors = -(-depth // target.lanes(dot.x)) + panels.count * panels.vectors
+    cycles = points * tile.cycles(patches, [depth]) + patches * vectors * scheme.cycles
+    cycles += blocks * weight_bytes / BYTES_PER_CYCLE * (weight_bytes > CACHED_BYTES) / 2
+    return Plan(scheme, tile, grid, -(-tiles // blocks), cycles)
+
+
+def _filters(core: Contraction) -> Array:
+    """`[columns, 3, 3, depth]`."""
+    return np.asarray(core.weights.array[0, 0, 0, 0])
+
+
+def _transformed_filters(core: Contraction, scheme: Scheme) -> Array:
+    """`[points, columns, depth]`. Floats are rid of the gain here, and integers at the end."""
+    both_axes = np.kron(scheme.filters, scheme.filters).astype(np.float64)
+    both_axes /= scheme.gain**2 if core.dtype.kind == "f" else 1
+    filters = _filters(core)
+    taps = np.moveaxis(filters, 0, 2).reshape(9, -1)
+    return np.asarray(both_axes @ taps).reshape(-1, len(filters), filters.shape[-1])
+
+
+def _is_sound(core: Contraction, scheme: Scheme) -> bool:
+    """Whether the operands fit in 16 bits, and the sums can be told from wrapped multiples."""
+    filters = _filters(core)
+    if core.dtype.kind == "f":
+        return bool(np.isfinite(filters).all())
+    largest_sum = int(np.abs(filters.astype(np.int32)).sum((1, 2, 3)).max()) * core.largest
+    return (
+        core.largest * scheme.growth**2 < 2**15
+        and largest_sum < 2 ** (31 - _twos(scheme.gain**2))
+        and np.abs(_transformed_filters(core, scheme)).max() < 2**15
+    )
+
+
+def _twos(number: int) -> int:
+    return (number & -number).bit_length() - 1
+
+
+def _divided(total: Vector, gain: int) -> Vector:
+    """An exact multiple, though it has wrapped, divided: odd numbers have inverses mod 2^32."""
+    inverse = pow(gain >> _twos(gain), -1, 2**32)
+    return (total * int(np.uint32(inverse).view(INT32))).apply("shift_right", _twos(gain))
+
+
+def _both_ways(transform: Transform, load: Callable[[int, int], Vector], side: int) -> list[Vector]:
+    """A square of vectors transformed down and then across, in row-major order."""
+    columns = [transform(*(load(row, column) for row in range(side))) for column in range(side)]
+    return [vector for row in zip(*columns, strict=True) for vector in transform(*row)]
+
+
+def emit(kernel: Kernel, step: Step, core: Contraction, plan: Plan) -> None:
+    _Winograd(kernel, step, core, plan).emit()
+
+
+class _Winograd:
+    """An item of work is a block of patches by one panel."""
+
+    def __init__(self, kernel: Kernel, step: Step, core: Contraction, plan: Plan) -> None:
+        self.kernel, self.step, self.core, self.plan = kernel, step, core, plan
+        self.panels, self.side = panels, side = plan.tile.panels, plan.scheme.size + 2
+        dot, depth, self.points = panels.dot, core.x.shape[-1], side * side
+        filters = in_steps(
+            _transformed_filters(core, plan.scheme).astype(dot.weight), [depth], dot.depth
+        )
+        self.weights = kernel.constant(panels.arrange(filters, 1).transpose(1, 0, 3, 2, 4))
+
+        def per_column(values: Array) -> Array:
+            return np.broadcast_to(values, step.out.shape[-2:])[0]
+
+        self.ending = Ending(kernel, step, core, panels, per_column, _filters(core))
+        # The padding keeps the rows of a tile out of each other's sets in the cache.
+        self.per_block = plan.per_block * plan.tile.rows
+        self.input_stride = self.points * depth + ALIGNMENT // dot.x.itemsize
+        self.sum_stride = self.points * panels.width + ALIGNMENT // dot.total.itemsize
+        self.inputs = kernel.scratch(dot.x, self.per_block * self.input_stride)
+        self.sums = kernel.scratch(dot.total, self.per_block * self.sum_stride)
+        kernel.setup_cycles = (
+            self.per_block * depth / kernel.target.lanes(dot.x) * plan.scheme.cycles
+        )
+
+    def emit(self) -> None:
+        kernel, patches, height = self.kernel, math.prod(self.plan.grid), self.plan.tile.rows
+        blocks = -(-patches // self.per_block)
+        with kernel.rows([blocks], self.panels.count) as ((block,), first, last):
+            start = block * self.per_block
+            count = at_most(patches - start, self.per_block)
+            tiles = (count + height - 1) // height
+            # Spare rows repeat the last patch, as stale numbers may be slow to multiply.
+            with kernel.loop(0, tiles * height) as row:
+                self._transform_patch(
+                    at_most(start + row, patches - 1), self.inputs + row * self.input_stride
+                )
+            with kernel.loop(first, last) as panel:
+                with kernel.loop(0, self.points) as point, kernel.loop(0, tiles) as tile:
+                    self._multiply(panel, point, tile * height)
+                with kernel.loop(0, count) as row:
+                    self._finish_patch(start + row, panel, self.sums + row * self.sum_stride)
+
+    def _corner(self, patch: Index) -> tuple[list[Index], list[Index]]:
+        """A patch's place in the grid, and its first pixel. The last ones overlap those before."""
+        image, *places = unravel(patch, self.plan.grid)
+        sizes = zip(places, self.step.out.shape[1:3], strict=True)
+        return places, [image, *(overlapped(at, self.plan.scheme.size, size) for at, size in sizes)]
+
+    def _transform_patch(self, patch: Index, room: Pointer) -> None:
+        kernel, x, depth = self.kernel, self.core.x, self.core.x.shape[-1]
+        lanes = fitting_lanes(depth, kernel.target.lanes(room.dtype))
+        corner = kernel.pointer(x) + offset(self._corner(patch)[1], x.strides)
+        with kernel.loop(0, -(-depth // lanes)) as piece:
+            channel = overlapped(piece, lanes, depth)
+            source, target = corner + channel, room + channel
+
+            def load(*pixel: int) -> Vector:
+                return (source + offset(pixel, x.strides[1:])).load(lanes).cast(room.dtype)
+
+            for point, vector in enumerate(_both_ways(self.plan.scheme.inputs, load, self.side)):
+                (target + point * depth).store(vector)
+
+    def _multiply(self, panel: Index, point: Index, first_row: Index) -> None:
+        kernel, panels, depth = self.kernel, self.panels, self.core.x.shape[-1]
+        rows, zero = range(self.plan.tile.rows), kernel.number(0, panels.dot.total, panels.lanes)
+        size = panels.steps([depth]) * panels.width * panels.dot.depth
+        weights = Packed(self.weights + (panel * self.points + point) * size)
+        inputs = self.inputs + first_row * self.input_stride + point * depth
+        x = [inputs + row * self.input_stride for row in rows]
+        starts = [[zero] * panels.vectors for _ in rows]
+        sums = sum_tile(kernel, panels, starts, x, View.dense(inputs.dtype, (depth,)), weights)
+        room = self.sums + first_row * self.sum_stride + point * panels.width
+        for row, totals in enumerate(sums):
+            for vector, total in enumerate(totals):
+                (room + (row * self.sum_stride + vector * panels.lanes)).store(total)
+
+    def _finish_patch(self, patch: Index, panel: Index, sums: Pointer) -> None:
+        kernel, panels, scheme = self.kernel, self.panels, self.plan.scheme
+        is_exact, shape = sums.dtype == INT32, self.step.out.shape
+        # The pixels' sums take the place of the first points', so that one epilogue serves all.
+        with kernel.loop(0, panels.vectors) as vector:
+            own = sums + vector * panels.lanes
+
+            def load(row: int, column: int) -> Vector:
+                return (own + (row * self.side + column) * panels.width).load(panels.lanes)
+
+            for pixel, total in enumerate(_both_ways(scheme.outputs, load, self.side)):
+                (own + pixel * panels.width).store(
+                    _divided(total, scheme.gain**2) if is_exact else total
+                )
+        places, (image, *corner) = self._corner(patch)
+        # Overlapping patches would round a pixel differently, so only the first gives it.
+        skipped = [
+            place * scheme.size - start if size % scheme.size and not is_exact else 0
+            for place, start, size in zip(places, corner, shape[1:3], strict=True)
+        ]
+        with (
+            kernel.loop(skipped[0], scheme.size) as down,
+            kernel.loop(skipped[1], scheme.size) as across,
+        ):
+            totals = panels.load(sums + (down * scheme.size + across) * panels.width)
+            biased = [
+                total + bias for total, bias in zip(totals, self.ending.biases(panel), strict=True)
+            ]
+            pixel_at = [image, corner[0] + down, corner[1] + across, 0, panels.start(panel)]
+            self.ending.finish(biased, panel, locator(kernel, shape, pixel_at))

@@ -1,0 +1,96 @@
+"""The x86-64 targets."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from ulna.backends.cpu.function import Function
+from ulna.backends.cpu.target import INT8, UINT8, Dot, Target, piecewise
+from ulna.backends.cpu.vectors import INDEX, Vector
+from ulna.lower.numbers import INT16, INT32
+
+_AVX2 = ("avx2", "fma", "bmi", "bmi2")
+_AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
+#: The features and the bytes of a vector at each level, from the oldest to the newest.
+_LEVELS = {
+    "avx2": (_AVX2, 32),
+    "avxvnni": ((*_AVX2, "avxvnni"), 32),
+    "avx512": (_AVX512, 64),
+    "avx512vnni": ((*_AVX512, "avx512vnni"), 64),
+}
+_MULTIPLY_PAIRS = {16: "sse2.pmadd.wd", 32: "avx2.pmadd.wd", 64: "avx512.pmaddw.d.512"}
+_PACK = {16: "sse2.packssdw.128", 32: "avx2.packssdw", 64: "avx512.packssdw.512"}
+_ROUND = {4: "sse2.cvtps2dq", 8: "avx.cvt.ps2dq.256", 16: "avx512.mask.cvtps2dq.512"}
+
+
+@dataclass(frozen=True)
+class X86(Target):
+    """AVX2 and later."""
+
+    #: False spells each instruction out in portable vectors, to test it where it is missing.
+    native: bool = True
+
+    def with_width(self, vector_bytes: int) -> X86:
+        """The target with vectors of this size, and the dot products to match."""
+        name, bits = f"llvm.x86.{_MULTIPLY_PAIRS[vector_bytes]}", 8 * vector_bytes
+        # A multiply and an add share the vector ports, of which 512-bit vectors have only two.
+        dots = [Dot(INT16, INT16, INT32, 2, name, cycles=1 if bits == 512 else 0.67)]
+        if self.name.endswith("vnni"):
+            dots = [
+                Dot(x, weight, INT32, depth, f"llvm.x86.avx512.{name}.{bits}", accumulates=True)
+                for x, weight, depth, name in (
+                    (INT16, INT16, 2, "vpdpwssd"),
+                    (UINT8, INT8, 4, "vpdpbusd"),
+                )
+            ]
+        words, *bytes_ = (dot if self.native else replace(dot, intrinsic="") for dot in dots)
+        return replace(self, vector_bytes=vector_bytes, word_dot=words, byte_dots=tuple(bytes_))
+
+    def emulated(self) -> X86:
+        """The same code in portable vectors, which any x86-64 processor runs."""
+        portable = replace(self, native=False, features=(), register_class="")
+        return portable.with_width(self.vector_bytes)
+
+    def narrowed(self) -> Target | None:
+        return self.with_width(self.vector_bytes // 2) if self.vector_bytes > 16 else None
+
+    def round(self, x: Vector) -> Vector:
+        if not self.native:
+            return super().round(x)
+        fitting = (lanes for lanes in _ROUND if lanes >= min(x.lanes, self.lanes(INT32)))
+        return piecewise(x, next(fitting), _round_whole)
+
+    def pack(self, first: Vector, second: Vector) -> Vector:
+        if not self.native:
+            return super().pack(first, second)
+        name = f"llvm.x86.{_PACK[self.vector_bytes]}"
+        return first.function.intrinsic(name, INT16, 2 * first.lanes, first, second)
+
+    def pack_order(self) -> list[int]:
+        # x86 packs and interleaves each 128 bits apart.
+        lanes = range(self.lanes(INT32))
+        return [lane // 4 * 8 + half + lane % 4 for half in (0, 4) for lane in lanes]
+
+    def clock(self, function: Function) -> Vector:
+        return function.intrinsic("llvm.readcyclecounter", INDEX, 1)
+
+    def pause(self, function: Function) -> None:
+        function.declarations.add("declare void @llvm.x86.sse2.pause()")
+        function.call(function.symbol("llvm.x86.sse2.pause"))
+
+
+def _round_whole(x: Vector) -> Vector:
+    number = x.function.number
+    # The widest form also takes what masked lanes hold, the mask, and "the current rounding mode".
+    more = (number(0, INT32, 16), number(-1, INT16), number(4, INT32)) if x.lanes == 16 else ()
+    return x.function.intrinsic(f"llvm.x86.{_ROUND[x.lanes]}", INT32, x.lanes, x, *more)
+
+
+def x86_levels(triple: str, tuning: str) -> list[Target]:
+    """The targets from the oldest to the newest."""
+    common = X86("", triple, "x86-64", tuning=tuning, register_class="v")
+    tuned = [
+        replace(common, name=name, features=features, registers=size // 2).with_width(size)
+        for name, (features, size) in _LEVELS.items()
+    ]
+    return [Target("generic", triple, "x86-64", register_class="x"), *tuned]
