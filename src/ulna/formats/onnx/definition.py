@@ -1,0 +1,167 @@
+"""How an operator is defined, and when its definition runs.
+
+A definition is a function from values to values. Its positional parameters are the node's inputs,
+and its keyword-only ones are the attributes. An attribute that a later opset made an input, such as
+`axes`, arrives as that input. It may also ask for `opset`, `outputs` (how many the node has) and
+`scope`. One that reads a shape or a content that is not known yet becomes an `Operator`, and runs
+again when the graph is specialised, or at the latest when it is run.
+"""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from ulna.graph import FLOAT32, Element, ModelError, Undetermined, Value, constant
+from ulna.ops.composite import Composite
+from ulna.ops.elementwise import Convert
+from ulna.ops.interpreter import evaluate_node
+from ulna.ops.movement import Movement, Transpose
+
+Function: TypeAlias = Callable[..., Value | Sequence[Value]]
+#: The results' types, given the inputs and the attributes.
+Gives: TypeAlias = Callable[[Sequence[Any], Mapping[str, Any]], Sequence[Element]]
+
+#: By name, which outside ONNX's own domain is `domain.name`.
+OPERATORS: dict[str, "Definition"] = {}
+
+
+@contextmanager
+def malformed_as(cause: str) -> Iterator[None]:
+    """Report what Python raises over fields that contradict one another as a `ModelError`."""
+    try:
+        yield
+    except (
+        ArithmeticError,
+        AttributeError,
+        LookupError,
+        MemoryError,
+        RecursionError,
+        TypeError,
+        ValueError,
+    ) as error:
+        raise ModelError(f"{cause} ({error})", "export the model again") from error
+
+
+MALFORMED = "its inputs and attributes do not fit together"
+
+
+@dataclass(frozen=True)
+class Operator(Composite):
+    """An ONNX operator whose definition waits for a shape or a content."""
+
+    label: str
+    function: Function
+    attributes: tuple[tuple[str, Any], ...]
+    results: tuple[Element, ...]
+
+    @property
+    def name(self) -> str:
+        return self.label
+
+    def element(self, *inputs: Value | None) -> list[Element]:
+        return list(self.results)
+
+    def expand(self, *inputs: Value | None) -> list[Value]:
+        with malformed_as(MALFORMED):
+            values = _listed(self.function(*inputs, **dict(self.attributes)))
+        pairs = zip(values, self.results, strict=False)
+        return [_retyped(value, element, inputs) for value, element in pairs]
+
+
+@dataclass(frozen=True)
+class Definition:
+    name: str
+    function: Function
+    #: Needed only if the function may wait, and its results' type is not that of its first input.
+    gives: Gives | None = None
+    #: Which operands it takes from before their DequantizeLinear. Such a function must round once.
+    quantised: Literal["tensors", "weights too"] | None = None
+
+    @cached_property
+    def parameters(self) -> Mapping[str, inspect.Parameter]:
+        return inspect.signature(self.function).parameters
+
+    @cached_property
+    def operands(self) -> list[str]:
+        named = self.parameters.items()
+        return [name for name, each in named if each.kind == each.POSITIONAL_OR_KEYWORD]
+
+    def apply(self, inputs: Sequence[Value | None], attributes: Mapping[str, Any]) -> list[Value]:
+        given = list(inputs)
+        for place, value in enumerate(inputs if self.quantised else ()):
+            stored = value and _before_dequantising(value)
+            is_weights = self.quantised == "weights too" and place and stored
+            if stored and (
+                is_weights or (stored.element.axis is None and stored.dtype.itemsize < 4)
+            ):
+                given[place] = stored
+        if given == list(inputs):
+            try:
+                return _listed(self.function(*inputs, **attributes))
+            except Undetermined:
+                pass
+        if self.gives:
+            results = tuple(self.gives(inputs, attributes))
+        else:
+            first = next(filter(None, inputs))
+            results = (first.element,) * attributes.get("outputs", 1)
+        op = Operator(self.name, self.function, tuple(attributes.items()), results)
+        return list(op.apply(*given).outputs)
+
+    def __call__(self, *inputs: Value | None, **attributes: Any) -> Value:
+        return self.apply(inputs, attributes)[0]
+
+
+def operator(
+    *names: str,
+    gives: Gives | Sequence[Element] | None = None,
+    quantised: Literal["tensors", "weights too"] | None = None,
+) -> Callable[[Function], Definition]:
+    """Define the operators of these names by a function."""
+    rule = (lambda *_: gives) if isinstance(gives, Sequence) else gives
+
+    def define(function: Function) -> Definition:
+        OPERATORS.update({name: Definition(name, function, rule, quantised) for name in names})
+        return OPERATORS[names[0]]
+
+    return define
+
+
+def like(x: Value, numbers: Any) -> Value:
+    """A constant that combines with `x`."""
+    with np.errstate(over="ignore"):
+        return constant(numbers, np.float32 if x.quantization else x.dtype)
+
+
+def converted(x: Value, element: Element) -> Value:
+    return x if x.element == element else Convert()(x, into=element)
+
+
+def _listed(results: Value | Sequence[Value]) -> list[Value]:
+    return [results] if isinstance(results, Value) else list(results)
+
+
+def _before_dequantising(value: Value) -> Value | None:
+    node = value.producer
+    if node is None or value.element != FLOAT32:
+        return None
+    x = node.operands[0] if node.operands else value
+    if isinstance(node.op, Transpose) and (weights := _before_dequantising(x)):
+        is_constant = weights.data is not None
+        return evaluate_node(node.op.apply(weights, node.inputs[1]))[0] if is_constant else None
+    return x if isinstance(node.op, Convert) and x.quantization else None
+
+
+def _retyped(value: Value, element: Element, inputs: Sequence[Value | None]) -> Value:
+    """The value with its last arithmetic rounding straight into this type."""
+    node = value.producer
+    if value.element == element or node is None or value in inputs:
+        return converted(value, element)
+    if isinstance(node.op, Movement) and node.operands[0].quantization:
+        return node.op(_retyped(node.operands[0], element, inputs), *node.inputs[1:])
+    return node.op(*node.inputs, into=element) if node.op.converts else converted(value, element)

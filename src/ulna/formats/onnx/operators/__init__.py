@@ -1,0 +1,19 @@
+"""The operators' definitions, a module for each family. Importing them registers them.
+
+An operator that is not here is read through its function body, if ONNX gives it one.
+"""
+
+from ulna.formats.onnx.operators import (  # noqa: F401
+    arithmetic,
+    computed,
+    control,
+    indexing,
+    matrices,
+    microsoft,
+    movement,
+    quantised,
+    recurrent,
+    reductions,
+    resize,
+    windows,
+)

@@ -1,0 +1,198 @@
+"""Elementwise operators, casts and constants."""
+
+import functools
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from ulna.formats.onnx.definition import converted, like, operator
+from ulna.formats.onnx.storage import element_of
+from ulna.graph import Element, Op, UnsupportedError, Value, constant, require
+from ulna.ops import analytic
+from ulna.ops import elementwise as ops
+from ulna.ops.bits import Bitcast
+from ulna.ops.elementwise import Clamp, Select, add, divide, multiply
+
+
+def _cosine_of_arcsine(x: Value) -> Value:
+    return ops.sqrt(multiply(ops.subtract(like(x, 1), x), add(x, like(x, 1))))
+
+
+#: These round once, so they may work on quantised tensors.
+_DIRECT: dict[str, Op] = {
+    "Add": add,
+    "Sub": ops.subtract,
+    "Mul": multiply,
+    "Relu": Clamp(0),
+    "Sigmoid": ops.sigmoid,
+    "Tanh": ops.tanh,
+    "HardSwish": ops.hard_swish,
+}
+_FUNCTIONS: dict[str, Callable[..., Value]] = {
+    "Abs": ops.absolute,
+    "Neg": ops.negative,
+    "Sign": ops.sign,
+    "Floor": ops.floor,
+    "Ceil": ops.ceil,
+    "Round": ops.round_even,
+    "Sqrt": ops.sqrt,
+    "Exp": ops.exp,
+    "Expm1": analytic.expm1,
+    "Log": ops.log,
+    "Log1p": analytic.log1p,
+    "Erf": ops.erf,
+    "Softplus": ops.softplus,
+    "Mish": lambda x: multiply(x, ops.tanh(ops.softplus(x))),
+    "Reciprocal": lambda x: divide(like(x, 1), x),
+    "Sin": ops.sin,
+    "Cos": ops.cos,
+    "Tan": lambda x: divide(ops.sin(x), ops.cos(x)),
+    "Asin": lambda x: ops.arctan2(x, _cosine_of_arcsine(x)),
+    "Acos": lambda x: ops.arctan2(_cosine_of_arcsine(x), x),
+    "Atan": lambda x: ops.arctan2(x, like(x, 1)),
+    "Sinh": analytic.sinh,
+    "Cosh": analytic.cosh,
+    "Asinh": analytic.arcsinh,
+    "Acosh": analytic.arccosh,
+    "Atanh": analytic.arctanh,
+    "Div": divide,
+    "PRelu": ops.prelu,
+    "Not": ops.invert,
+    "And": ops.bitwise_and,
+    "Or": ops.bitwise_or,
+    "Xor": ops.bitwise_xor,
+    "BitwiseNot": ops.invert,
+    "BitwiseAnd": ops.bitwise_and,
+    "BitwiseOr": ops.bitwise_or,
+    "BitwiseXor": ops.bitwise_xor,
+    "Equal": ops.equal,
+    "Less": ops.less,
+    "LessOrEqual": ops.less_equal,
+    "Greater": ops.greater,
+    "GreaterOrEqual": ops.greater_equal,
+    "IsNaN": lambda x: ops.not_equal(x, x),
+    "Where": Select(),
+    "Identity": lambda x: x,
+    "Sum": lambda *terms: functools.reduce(add, terms),
+    "Max": lambda *terms: functools.reduce(ops.maximum, terms),
+    "Min": lambda *terms: functools.reduce(ops.minimum, terms),
+    "Mean": lambda *terms: divide(functools.reduce(add, terms), like(terms[0], len(terms))),
+}
+
+
+def _positional(function: Callable[..., Value]) -> Callable[..., Value]:
+    return lambda *inputs: function(*inputs)
+
+
+for _name, _function in (_DIRECT | _FUNCTIONS).items():
+    operator(_name, quantised="tensors" if _name in _DIRECT else None)(_positional(_function))
+
+
+@operator("Pow")
+def power(x: Value, y: Value) -> Value:
+    wide = Element(np.float64) if y.element.is_float and not x.element.is_float else x.element
+    return converted(ops.power(converted(x, wide), converted(y, wide)), x.element)
+
+
+@operator("Mod")
+def modulo(x: Value, y: Value, *, fmod: int = 0) -> Value:
+    return (analytic.remainder if fmod else ops.floor_modulo)(x, y)
+
+
+@operator("BitShift")
+def shift(x: Value, count: Value, *, direction: str) -> Value:
+    return {"LEFT": analytic.shift_out_left, "RIGHT": analytic.shift_out_right}[direction](x, count)
+
+
+@operator("IsInf")
+def is_infinite(x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
+    low = like(x, -math.inf if detect_negative else math.nan)
+    high = like(x, math.inf if detect_positive else math.nan)
+    return ops.bitwise_or(ops.equal(x, low), ops.equal(x, high))
+
+
+@operator("Clip")
+def clip(x: Value, min: Value | None = None, max: Value | None = None) -> Value:
+    if x.element.is_float and all(each is None or each.data is not None for each in (min, max)):
+        low, high = min.real.item() if min else -math.inf, max.real.item() if max else math.inf
+        if low <= high:
+            return Clamp(low, high)(x)
+    x = ops.maximum(x, converted(min, x.element)) if min else x
+    return ops.minimum(x, converted(max, x.element)) if max else x
+
+
+@operator("LeakyRelu", quantised="tensors")
+def leaky_relu(x: Value, *, alpha: float = 0.01) -> Value:
+    return ops.prelu(x, like(x, alpha))
+
+
+@operator("Elu")
+def elu(x: Value, *, alpha: float = 1.0) -> Value:
+    return ops.elu(x) if alpha == 1 else ops.prelu(ops.elu(x), like(x, alpha))
+
+
+@operator("Selu")
+def selu(x: Value, *, alpha: float = 1.67326319, gamma: float = 1.05070102) -> Value:
+    return multiply(elu(x, alpha=alpha), like(x, gamma))
+
+
+@operator("HardSigmoid")
+def hard_sigmoid(x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
+    return Clamp(0, 1)(add(multiply(x, like(x, alpha)), like(x, beta)))
+
+
+@operator("Gelu", "com.microsoft.Gelu", quantised="tensors")
+def gelu(x: Value, *, approximate: str = "none") -> Value:
+    return {"none": ops.gelu, "tanh": ops.gelu_tanh}[approximate](x)
+
+
+# `saturate` and `round_mode` matter only to the 8-bit floats, which Ulna refuses.
+@operator("Cast")
+def cast(x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
+    return converted(x, element_of(to))
+
+
+@operator("CastLike")
+def cast_like(x: Value, other: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
+    return converted(x, other.element)
+
+
+@operator("BitCast")
+def bitcast(x: Value, *, to: int) -> Value:
+    return Bitcast(element_of(to))(x)
+
+
+@operator("Constant")
+def constant_of(
+    *,
+    value: Value | None = None,
+    sparse_value: Value | None = None,
+    value_float: float | None = None,
+    value_floats: tuple[float, ...] | None = None,
+    value_int: int | None = None,
+    value_ints: tuple[int, ...] | None = None,
+) -> Value:
+    floats = [constant(x, np.float32) for x in (value_float, value_floats) if x is not None]
+    integers = [constant(x, np.int64) for x in (value_int, value_ints) if x is not None]
+    given = [*filter(None, (value, sparse_value)), *floats, *integers]
+    require(len(given) == 1, f"it needs one value, not {len(given)}")
+    return given[0]
+
+
+@operator("Dropout", gives=lambda inputs, _: (inputs[0].element, Element(bool)))
+def dropout(
+    x: Value,
+    ratio: Value | None = None,
+    training: Value | None = None,
+    *,
+    seed: int = 0,
+    opset: int,
+    outputs: int,
+) -> list[Value]:
+    if training and training.array.any() and (ratio is None or ratio.array.any()):
+        raise UnsupportedError("Ulna does not support training", "export the model in eval mode")
+    if outputs == 1:
+        return [x]
+    kept = ops.bitwise_or(ops.equal(x, x), True)
+    return [x, converted(kept, x.element) if opset < 10 else kept]

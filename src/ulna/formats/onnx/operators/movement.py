@@ -1,0 +1,194 @@
+"""Operators that read shapes, make tensors of a shape, or move entries."""
+
+import math
+
+import numpy as np
+
+from ulna.formats.onnx.definition import converted, like, operator
+from ulna.formats.onnx.storage import element_of
+from ulna.graph import FLOAT32, INT64, Value, constant, require
+from ulna.ops import shapes, slicing
+from ulna.ops.checks import broadcast_shapes, resolve_axis
+from ulna.ops.elementwise import Select, greater_equal, less_equal
+from ulna.ops.indexing import Gather
+from ulna.ops.movement import Broadcast, Concat, Pad, Reshape, Transpose
+from ulna.ops.sequences import Range
+from ulna.ops.slicing import reshaped, slice_axes
+
+
+def axes_of(x: Value, axes: Value | None, count: int | None = None) -> list[int]:
+    """The axes in the order given, counted from 0. By default, the first `count` or all."""
+    listed = axes.integers if axes else range(x.rank if count is None else count)
+    return [resolve_axis(axis, x.rank) for axis in listed]
+
+
+def moved(x: Value, source: int, target: int) -> Value:
+    """`x` with one axis put in another place."""
+    order = list(range(x.rank))
+    order.insert(resolve_axis(target, x.rank), order.pop(resolve_axis(source, x.rank)))
+    return x if order == sorted(order) else Transpose()(x, order)
+
+
+@operator("Shape", gives=[INT64])
+def shape_of(x: Value, *, start: int = 0, end: int | None = None) -> Value:
+    if (start, end) == (0, None):
+        return shapes.ShapeOf(INT64)(x)
+    return constant(x.shape[start:end], np.int64)
+
+
+@operator("Size", gives=[INT64])
+def size_of(x: Value) -> Value:
+    return constant(x.size, np.int64)
+
+
+@operator("ConstantOfShape", gives=lambda _, given: [given.get("value", constant(0.0)).element])
+def filled(shape: Value, *, value: Value | None = None) -> Value:
+    return Broadcast()(reshaped(value or constant(0.0)), shape)
+
+
+@operator(
+    "EyeLike",
+    gives=lambda inputs, given: [
+        element_of(given["dtype"]) if "dtype" in given else inputs[0].element
+    ],
+)
+def eye(x: Value, *, dtype: int | None = None, k: int = 0) -> Value:
+    rows, columns = x.shape
+    return constant(np.eye(rows, columns, k), element_of(dtype).dtype if dtype else x.dtype)
+
+
+@operator("Range")
+def counted(start: Value, stop: Value, step: Value, *, stash_type: int = 1) -> Value:
+    wide = FLOAT32 if start.element.real == FLOAT32 else start.element
+    return converted(Range()(*(converted(x, wide) for x in (start, stop, step))), start.element)
+
+
+@operator("Reshape")
+def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
+    if allowzero or all(shape.integers):
+        return Reshape()(x, shape)
+    return Reshape()(x, [size or x.shape[axis] for axis, size in enumerate(shape.integers)])
+
+
+@operator("Flatten")
+def flatten(x: Value, *, axis: int = 1) -> Value:
+    require(abs(axis) <= x.rank, f"axis {axis} does not exist in a tensor of rank {x.rank}")
+    return Reshape()(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
+
+
+@operator("Squeeze")
+def squeeze(x: Value, axes: Value | None = None) -> Value:
+    return shapes.Squeeze()(x, axes) if axes and axes.size else shapes.Squeeze()(x)
+
+
+@operator("Unsqueeze")
+def unsqueeze(x: Value, axes: Value) -> Value:
+    return shapes.Unsqueeze()(x, axes)
+
+
+@operator("Transpose")
+def transpose(x: Value, *, perm: tuple[int, ...] = ()) -> Value:
+    return Transpose()(x, perm or tuple(range(x.rank))[::-1])
+
+
+@operator("Expand")
+def expand(x: Value, shape: Value) -> Value:
+    return Broadcast()(x, broadcast_shapes(x.shape, shape.integers))
+
+
+@operator("Tile")
+def tile(x: Value, repeats: Value) -> Value:
+    return slicing.Tile()(x, repeats)
+
+
+@operator("Concat")
+def concat(*parts: Value, axis: int) -> Value:
+    return Concat(axis)(*parts)
+
+
+@operator("Split")
+def split(
+    x: Value, split: Value | None = None, *, axis: int = 0, num_outputs: int = 0, outputs: int
+) -> tuple[Value, ...]:
+    if num_outputs and not split:  # The last part is shorter where the axis does not divide.
+        split = constant([-(-x.shape[axis] // outputs)] * (outputs - 1) + [-1])
+    return slicing.Split(outputs).apply(x, axis, split).outputs
+
+
+@operator("Slice")
+def sliced(
+    x: Value, starts: Value, ends: Value, axes: Value | None = None, steps: Value | None = None
+) -> Value:
+    strides = steps.integers if steps else (1,) * starts.size
+    parts = {}
+    for axis, start, end, step in zip(
+        axes_of(x, axes, starts.size), starts.integers, ends.integers, strides, strict=True
+    ):
+        # Unlike Python, ONNX moves a start that lies before the axis onto it, also going down.
+        parts[axis] = slice(max(start, -x.shape[axis]), end, step)
+    return slice_axes(x, parts)
+
+
+@operator("Pad")
+def pad(
+    x: Value,
+    pads: Value,
+    value: Value | None = None,
+    axes: Value | None = None,
+    *,
+    mode: str = "constant",
+) -> Value:
+    amounts, widths = pads.integers, [(0, 0)] * x.rank
+    half = len(amounts) // 2
+    for axis, *pair in zip(axes_of(x, axes), amounts[:half], amounts[half:], strict=True):
+        widths[axis] = (pair[0], pair[1])
+    cropped = {
+        axis: slice(max(-before, 0), size + min(after, 0))
+        for axis, (size, (before, after)) in enumerate(zip(x.shape, widths, strict=True))
+    }
+    x, widths = slice_axes(x, cropped), [(max(a, 0), max(b, 0)) for a, b in widths]
+    if mode == "constant":
+        return (
+            Pad()(x, widths, converted(value, x.element))
+            if value and value.size
+            else Pad()(x, widths)
+        )
+    if mode == "reflect" and all(
+        max(pair) < size for pair, size in zip(widths, x.shape, strict=True)
+    ):
+        return Pad("reflect")(x, widths)
+    require(mode in ("reflect", "edge", "wrap"), f"there is no mode {mode!r}")
+    for axis, pair in enumerate(widths):
+        if any(pair):
+            places = np.arange(x.shape[axis], dtype=np.int32)
+            x = Gather(axis)(x, np.pad(places, pair, mode))  # type: ignore[call-overload]
+    return x
+
+
+@operator("Trilu")
+def triangle(x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
+    rows, columns = x.shape[-2:]
+    diagonals = np.arange(columns, dtype=np.int64) - np.arange(rows)[:, None]
+    kept = (greater_equal if upper else less_equal)(diagonals, reshaped(k) if k else np.int64(0))
+    return Select()(kept, x, like(x, 0))
+
+
+@operator("DepthToSpace")
+def depth_to_space(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    batch, channels, height, width = x.shape
+    block, depth = (blocksize, blocksize), channels // blocksize**2
+    parts, order = {
+        "DCR": ((*block, depth), (0, 3, 4, 1, 5, 2)),
+        "CRD": ((depth, *block), (0, 1, 4, 2, 5, 3)),
+    }[mode]
+    spread = Transpose()(Reshape()(x, (batch, *parts, height, width)), order)
+    return Reshape()(spread, (batch, depth, height * blocksize, width * blocksize))
+
+
+@operator("SpaceToDepth")
+def space_to_depth(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    batch, channels, height, width = x.shape
+    rows, columns = height // blocksize, width // blocksize
+    blocks = Reshape()(x, (batch, channels, rows, blocksize, columns, blocksize))
+    order = {"DCR": (0, 3, 5, 1, 2, 4), "CRD": (0, 1, 3, 5, 2, 4)}[mode]
+    return Reshape()(Transpose()(blocks, order), (batch, channels * blocksize**2, rows, columns))

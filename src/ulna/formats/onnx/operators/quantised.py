@@ -1,0 +1,222 @@
+"""Quantisation: QDQ pairs, the QLinear operators, and integer products.
+
+With constant parameters, an operator between DequantizeLinear and QuantizeLinear reads the
+quantised tensors and rounds straight into the quantised result. A QLinear operator is such a group.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ulna.formats.onnx.definition import Operator, converted, operator
+from ulna.formats.onnx.operators.matrices import matmul, product
+from ulna.formats.onnx.operators.windows import convolution, convolve
+from ulna.formats.onnx.storage import element_of
+from ulna.graph import FLOAT32, INT32, Element, Quantization, Shape, Value, constant
+from ulna.ops import elementwise as ops
+from ulna.ops.bits import stored
+from ulna.ops.checks import resolve_axis
+from ulna.ops.elementwise import Clamp, Convert, Reinterpret, add, multiply, subtract
+from ulna.ops.indexing import Gather
+from ulna.ops.reduction import Reduce
+from ulna.ops.slicing import reshaped
+
+UINT8, INT16 = Element(np.uint8), Element(np.int16)
+
+
+def _fixed(scale: Value, zero: Value | None, axis: int | None = None) -> Quantization | None:
+    """The parameters as part of a type, if they are constants that one can hold."""
+    if scale.data is None or (zero and zero.data is None) or scale.element != FLOAT32:
+        return None
+    fits = scale.size == 1 or (axis is not None and scale.rank == 1)
+    if not (fits and np.isfinite(scale.data).all() and (scale.data > 0).all()):
+        return None
+    return Quantization(scale.data, zero.array if zero else 0, axis)
+
+
+def _spread(numbers: Value, x: Value, axis: int, block_size: int) -> Value:
+    """Parameters for the tensor, for each index of an axis or for each block, lined up with `x`."""
+    if numbers.size == 1:
+        return reshaped(numbers)
+    axis = resolve_axis(axis, x.rank)
+    if block_size:
+        return Gather(axis)(numbers, np.arange(x.shape[axis]) // block_size)
+    return (
+        reshaped(numbers, numbers.size, *[1] * (x.rank - axis - 1))
+        if numbers.rank == 1
+        else numbers
+    )
+
+
+def _dequantised_type(inputs: Sequence[Value], given: Mapping[str, Any]) -> list[Element]:
+    return [element_of(code) if (code := given.get("output_dtype")) else inputs[1].element]
+
+
+@operator("DequantizeLinear", "com.microsoft.DequantizeLinear", gives=_dequantised_type)
+def dequantise(
+    x: Value,
+    scale: Value,
+    zero: Value | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Value:
+    (into,) = _dequantised_type([x, scale], {"output_dtype": output_dtype})
+    per_axis = x.data is not None and scale.data is not None and scale.size > 1 and not block_size
+    quantization = _fixed(scale, zero, resolve_axis(axis, x.rank) if per_axis else None)
+    if quantization and x.element.is_integer:
+        element, node = Element(x.dtype, quantization), x.producer
+        if x.data is not None:
+            x = Value(element, x.shape, x.data, x.name)
+        elif node and isinstance(node.op, Reinterpret) and node.operands[0].element == element:
+            x = node.operands[0]
+        else:
+            x = Reinterpret(element)(x)
+        return Convert()(x, into=into)
+    steps = converted(x, FLOAT32)
+    if zero:
+        steps = subtract(steps, converted(_spread(zero, x, axis, block_size), FLOAT32))
+    return multiply(steps, _spread(scale, x, axis, block_size), into=into)
+
+
+def _quantised_type(inputs: Sequence[Value | None], given: Mapping[str, Any]) -> list[Element]:
+    zero = inputs[2] if len(inputs) > 2 else None
+    return [zero.element if zero else element_of(given.get("output_dtype") or 2)]
+
+
+@operator("QuantizeLinear", "com.microsoft.QuantizeLinear", gives=_quantised_type)
+def quantise(
+    x: Value,
+    scale: Value,
+    zero: Value | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    saturate: int = 1,
+    precision: int = 0,
+) -> Value:
+    (into,) = _quantised_type([x, scale, zero], {"output_dtype": output_dtype})
+    quantization = _fixed(scale, zero)
+    if quantization and x.element == FLOAT32 and x.data is None and not precision:
+        element = Element(into.dtype, quantization)
+        return stored(_rounded_into(x, element) or Convert()(x, into=element))
+    wide = (
+        element_of(precision) if precision else scale.element if scale.element.is_float else FLOAT32
+    )
+    steps = ops.divide(converted(x, wide), converted(_spread(scale, x, axis, block_size), wide))
+    steps = ops.round_even(converted(steps, FLOAT32))
+    if zero:
+        steps = add(steps, converted(_spread(zero, x, axis, block_size), FLOAT32))
+    return Convert()(steps, into=into)
+
+
+def _rounded_into(x: Value, element: Element) -> Value | None:
+    """`x` made again in this type, if an operator on quantised tensors made it for one reader."""
+    node = x.producer
+    if node is None or not x.origin.get("has one reader", True):
+        return None
+    operands = node.operands
+    if isinstance(node.op, Operator) and any(value.quantization for value in operands):
+        result = replace(node.op, results=(element,))(*node.inputs)
+    elif isinstance(node.op, Clamp) and (inner := _rounded_into(operands[0], element)):
+        result = node.op(inner)  # Rounding keeps the order, so it may come before a limit.
+    else:
+        return None
+    assert result.producer
+    result.producer.layers = node.layers
+    return result
+
+
+@operator("QLinearMatMul")
+def quantised_matmul(*inputs: Value) -> Value:
+    x = dequantise(*inputs[:3], axis=-2, output_dtype=1)
+    y = dequantise(*inputs[3:6], axis=-1, output_dtype=1)
+    return quantise(matmul(x, y), converted(inputs[6], FLOAT32), inputs[7], axis=-2)
+
+
+def bias_at(bias: Value, x_scale: Value, weights_scale: Value) -> Value:
+    """The real value of a bias that counts in the unit of a contraction's sums."""
+    if x_scale.data is None or weights_scale.data is None:
+        return dequantise(bias, multiply(x_scale, weights_scale), axis=0)
+    return dequantise(bias, constant(x_scale.data * weights_scale.data), axis=-1)
+
+
+@operator("QLinearConv")
+def quantised_convolution(
+    *inputs: Value,
+    auto_pad: str = "NOTSET",
+    pads: Shape = (),
+    strides: Shape = (),
+    dilations: Shape = (),
+    group: int = 1,
+    kernel_shape: Shape = (),
+) -> Value:
+    x, weights = dequantise(*inputs[:3]), dequantise(*inputs[3:6], axis=0)
+    bias = [bias_at(value, inputs[1], inputs[4]) for value in inputs[8:]]
+    sums = convolution(
+        x, weights, *bias, auto_pad=auto_pad, pads=pads, strides=strides, dilations=dilations
+    )
+    return quantise(sums, *inputs[6:8])
+
+
+@operator("DynamicQuantizeLinear")
+def quantise_dynamically(x: Value) -> list[Value]:
+    low, high = Clamp(high=0)(Reduce("min")(x)), Clamp(0)(Reduce("max")(x))
+    extent = subtract(high, low)
+    scale = ops.Select()(ops.equal(extent, 0.0), 1.0, ops.divide(extent, 255.0))
+    zero = ops.round_even(ops.divide(ops.negative(low), scale))
+    steps = add(ops.round_even(ops.divide(x, scale)), zero, into=UINT8)
+    return [steps, scale, Convert()(zero, into=UINT8)]
+
+
+def _centred(x: Value, zero: Value | None, axis: int) -> Value:
+    """`x` less its zero point, in a type that holds that."""
+    if zero is None or (zero.data is not None and not zero.data.any()):
+        return x
+    if x.data is None or zero.data is None:
+        return subtract(converted(x, INT16), converted(_spread(zero, x, axis, 0), INT16))
+    shape = (-1, *[1] * (x.rank - axis % x.rank - 1)) if zero.rank == 1 else zero.shape
+    steps = x.data.astype(np.int16) - zero.data.reshape(shape)
+    return constant(steps, np.int8 if (steps == steps.astype(np.int8)).all() else np.int16)
+
+
+def _integer_product(x: Value, y: Value, zero: Value | None, totals: Value | None) -> Value:
+    if zero is None or totals is None:
+        return product(_centred(x, zero, -2), y, INT32)
+    # The kernel reads the bytes as they are, and the zero point's share comes off afterwards.
+    share = multiply(converted(_spread(zero, x, -2, 0), INT32), totals)
+    return subtract(product(x, y, INT32), share)
+
+
+@operator("MatMulInteger", gives=[INT32])
+def integer_matmul(
+    x: Value, y: Value, x_zero: Value | None = None, y_zero: Value | None = None
+) -> Value:
+    y = _centred(y, y_zero, -1)  # Work on the weights is done here, once for all input shapes.
+    is_weights = y.data is not None and y.rank == 2
+    totals = constant(y.array.sum(0), np.int32) if is_weights else None
+    return Operator("MatMulInteger", _integer_product, (), (INT32,))(x, y, x_zero, totals)
+
+
+@operator("ConvInteger", gives=[INT32])
+def integer_convolution(
+    x: Value,
+    weights: Value,
+    x_zero: Value | None = None,
+    weights_zero: Value | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    pads: Shape = (),
+    strides: Shape = (),
+    dilations: Shape = (),
+    group: int = 1,
+    kernel_shape: Shape = (),
+) -> Value:
+    x, weights = _centred(x, x_zero, 1), _centred(weights, weights_zero, 0)
+    return convolve(
+        x, weights, into=INT32, auto_pad=auto_pad, pads=pads, strides=strides, dilations=dilations
+    )

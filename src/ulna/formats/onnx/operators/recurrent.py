@@ -1,0 +1,180 @@
+"""RNN, GRU and LSTM: one product for all the steps' inputs, then a `Scan` for each direction."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ulna.formats.onnx.definition import OPERATORS, converted, like, operator
+from ulna.formats.onnx.operators.movement import moved
+from ulna.graph import INT64, Value, require
+from ulna.ops import elementwise as ops
+from ulna.ops.contraction import MatMul
+from ulna.ops.elementwise import Clamp, Select, add, multiply, subtract
+from ulna.ops.movement import Broadcast
+from ulna.ops.scan import scan
+from ulna.ops.slicing import Reverse, Stack, reshaped, slice_axes
+
+Activation = Callable[[Value], Value]
+
+#: Each activation's function, and the defaults of those of `alpha` and `beta` that it takes.
+_ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[float, ...]]] = {
+    "relu": (Clamp(0), ()),
+    "tanh": (ops.tanh, ()),
+    "sigmoid": (ops.sigmoid, ()),
+    "softplus": (ops.softplus, ()),
+    "softsign": (lambda x: ops.divide(x, add(ops.absolute(x), like(x, 1))), ()),
+    "elu": (lambda x, a: OPERATORS["Elu"](x, alpha=a), (1.0,)),
+    "leakyrelu": (lambda x, a: ops.prelu(x, like(x, a)), (0.01,)),
+    "thresholdedrelu": (lambda x, a: Select()(ops.greater(x, like(x, a)), x, like(x, 0)), (1.0,)),
+    "affine": (lambda x, a, b: add(multiply(x, like(x, a)), like(x, b)), (1.0, 0.0)),
+    "scaledtanh": (lambda x, a, b: multiply(ops.tanh(multiply(x, like(x, b))), like(x, a)), (1, 1)),
+    "hardsigmoid": (lambda x, a, b: OPERATORS["HardSigmoid"](x, alpha=a, beta=b), (0.2, 0.5)),
+}
+
+
+def _activation(name: str, parameters: Sequence[Iterator[float]]) -> Activation:
+    function, defaults = _ACTIVATIONS[name.lower()]
+    taken = [next(given, default) for given, default in zip(parameters, defaults, strict=False)]
+    return lambda x: function(x, *taken)
+
+
+def _parts(x: Value, count: int, axis: int = -1) -> list[Value]:
+    axis, size = axis % x.rank, x.shape[axis] // count
+    return [slice_axes(x, {axis: slice(part * size, (part + 1) * size)}) for part in range(count)]
+
+
+def _entry(x: Value, index: int) -> Value:
+    return reshaped(slice_axes(x, {0: slice(index, index + 1)}), *x.shape[1:])
+
+
+@dataclass(frozen=True)
+class _Cell:
+    """One direction's step, from its state and its share of the inputs' product to its state."""
+
+    weights: Value
+    bias: Value | None
+    peepholes: Value | None
+    activations: Sequence[Activation]
+    limit: Activation
+    #: GRU's `linear_before_reset`, or LSTM's `input_forget`.
+    variant: bool
+
+    def recur(self, hidden: Value, rows: slice = slice(None)) -> Value:
+        operands = (slice_axes(each, {0: rows}) for each in (self.weights, self.bias) if each)
+        return MatMul(transposed=True)(hidden, *operands)
+
+    def gate(self, place: int, sums: Value) -> Value:
+        return self.activations[place](self.limit(sums))
+
+    def rnn(self, hidden: Value, sums: Value) -> list[Value]:
+        return [self.gate(0, add(self.recur(hidden), sums))]
+
+    def gru(self, hidden: Value, sums: Value) -> list[Value]:
+        split = 2 * hidden.shape[-1]
+        gates = add(self.recur(hidden, slice(split)), slice_axes(sums, {1: slice(split)}))
+        update, reset = _parts(self.gate(0, gates), 2)
+        if self.variant:
+            recalled = multiply(self.recur(hidden, slice(split, None)), reset)
+        else:
+            recalled = self.recur(multiply(hidden, reset), slice(split, None))
+        new = self.gate(1, add(recalled, _parts(sums, 3)[2]))
+        return [add(new, multiply(update, subtract(hidden, new)))]
+
+    def lstm(self, hidden: Value, cell: Value, sums: Value) -> list[Value]:
+        totals = _parts(add(self.recur(hidden), sums), 4)
+
+        def gate(place: int, seen: Value) -> Value:
+            if self.peepholes is None:
+                return self.gate(0, totals[place])
+            return self.gate(
+                0, add(totals[place], multiply(seen, _parts(self.peepholes, 3)[place]))
+            )
+
+        admit = gate(0, cell)
+        keep = subtract(like(admit, 1), admit) if self.variant else gate(2, cell)
+        cell = add(multiply(keep, cell), multiply(admit, self.gate(1, totals[3])))
+        return [multiply(gate(1, cell), self.activations[2](cell)), cell]
+
+
+def _run(
+    advance: Callable[..., list[Value]],
+    states: list[Value],
+    sums: Value,
+    lengths: Value | None,
+    backwards: bool,
+) -> list[Value]:
+    """Every step's output, then the last states. Past its length, a sample stands still."""
+    sequences = [sums]
+    if lengths:
+        steps = np.arange(sums.shape[0], dtype=np.int64).reshape(-1, 1, 1)
+        sequences.append(ops.less(steps, reshaped(converted(lengths, INT64), lengths.size, 1)))
+
+    def step(*inputs: Value) -> list[Value]:
+        after = advance(*inputs[: len(states) + 1])
+        if not lengths:
+            return [*after, after[0]]
+        olds = [*inputs[: len(states)], like(sums, 0)]
+        return [
+            Select()(inputs[-1], new, old)
+            for new, old in zip([*after, after[0]], olds, strict=True)
+        ]
+
+    def ordered(x: Value) -> Value:
+        return Reverse()(x, 0) if backwards else x
+
+    *last, outputs = scan(step, states, [ordered(each) for each in sequences])
+    return [ordered(outputs), *last]
+
+
+def _define(name: str, defaults: tuple[str, ...], states: int) -> None:
+    @operator(name, gives=lambda inputs, _: [inputs[0].element] * (states + 1))
+    def recurrent(
+        x: Value,
+        weights: Value,
+        recurrence: Value,
+        bias: Value | None = None,
+        lengths: Value | None = None,
+        hidden: Value | None = None,
+        cell: Value | None = None,
+        peepholes: Value | None = None,
+        *,
+        hidden_size: int = 0,
+        direction: str = "forward",
+        layout: int = 0,
+        activations: tuple[str, ...] = (),
+        activation_alpha: tuple[float, ...] = (),
+        activation_beta: tuple[float, ...] = (),
+        clip: float | None = None,
+        linear_before_reset: int = 0,
+        input_forget: int = 0,
+    ) -> list[Value]:
+        ways = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[direction]
+        require(weights.shape[0] == len(ways), f"weights {weights.shape} are not {direction}")
+        x = moved(x, 0, 1) if layout else x
+        zeros = Broadcast()(like(x, 0), (len(ways), x.shape[1], recurrence.shape[-1]))
+        initial = [moved(each, 0, layout) if each else zeros for each in (hidden, cell)[:states]]
+        parameters = iter(activation_alpha), iter(activation_beta)
+        functions = [_activation(each, parameters) for each in activations or defaults * len(ways)]
+        runs = []
+        for way, backwards in enumerate(ways):
+            biases = _parts(_entry(bias, way), 2) if bias else [None, None]
+            unit = _Cell(
+                _entry(recurrence, way),
+                biases[1],
+                peepholes and _entry(peepholes, way),
+                functions[way * len(defaults) :],
+                Clamp(-clip, clip) if clip else lambda sums: sums,
+                bool(linear_before_reset or input_forget),
+            )
+            sums = MatMul(transposed=True)(x, _entry(weights, way), *filter(None, biases[:1]))
+            starts = [_entry(each, way) for each in initial]
+            runs.append(_run(getattr(unit, name.lower()), starts, sums, lengths, backwards))
+        outputs, *last = zip(*runs, strict=True)
+        joined = moved(Stack(1)(*outputs), 2, 0 if layout else 2)
+        return [joined, *(Stack(layout)(*each) for each in last)]
+
+
+_define("RNN", ("tanh",), 1)
+_define("GRU", ("sigmoid", "tanh"), 1)
+_define("LSTM", ("sigmoid", "tanh", "tanh"), 2)

@@ -1,0 +1,166 @@
+"""Reductions, softmax and the normalisations."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ulna.formats.onnx.definition import converted, like, operator
+from ulna.formats.onnx.storage import element_of
+from ulna.graph import Element, UnsupportedError, Value
+from ulna.ops import elementwise as ops
+from ulna.ops import normalisation, reduction
+from ulna.ops.checks import resolve_axis
+from ulna.ops.elementwise import Select, add, multiply, subtract
+from ulna.ops.reduction import Reduce
+from ulna.ops.sequences import CumulativeSum
+from ulna.ops.slicing import reshaped
+
+#: Reduces a value by a kind, over the node's axes.
+Reducer = Callable[..., Value]
+
+
+def _in_floats(function: Callable[[Value, Reducer], Value]) -> Callable[[Value, Reducer], Value]:
+    def wrapped(x: Value, over: Reducer) -> Value:
+        wide = x.element.real if x.element.is_float else Element(np.float64)
+        return converted(function(converted(x, wide), over), x.element)
+
+    return wrapped
+
+
+def _log_sum_exp(x: Value, over: Reducer) -> Value:
+    limit = float(np.finfo(x.dtype).max)  # An infinite shift would give NaN.
+    kept, peak = (ops.Clamp(-limit, limit)(over("max", x, keep)) for keep in (True, False))
+    return add(ops.log(over("sum", ops.exp(subtract(x, kept)))), peak)
+
+
+_REDUCTIONS: dict[str, Callable[[Value, Reducer], Value]] = {
+    "Sum": lambda x, over: over("sum", x),
+    "Mean": lambda x, over: over("mean", x),
+    "Prod": lambda x, over: over("product", x),
+    "Max": lambda x, over: over("max", x),
+    "Min": lambda x, over: over("min", x),
+    "L1": lambda x, over: over("sum", ops.absolute(x)),
+    "SumSquare": lambda x, over: over("sum", multiply(x, x)),
+    "L2": _in_floats(lambda x, over: ops.sqrt(over("sum", multiply(x, x)))),
+    "LogSum": _in_floats(lambda x, over: ops.log(over("sum", x))),
+    "LogSumExp": _in_floats(_log_sum_exp),
+}
+
+
+def _define_reduction(name: str, function: Callable[[Value, Reducer], Value]) -> None:
+    @operator(f"Reduce{name}", quantised="tensors" if name == "Mean" else None)
+    def reduce(
+        x: Value, axes: Value | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
+    ) -> Value:
+        chosen = axes if axes and axes.size else () if noop_with_empty_axes else None
+
+        def over(kind: Any, terms: Value, keep: bool = False) -> Value:
+            op = Reduce(kind, keep or bool(keepdims))
+            return op(terms) if chosen is None else op(terms, chosen)
+
+        return function(x, over)
+
+
+for _name, _function in _REDUCTIONS.items():
+    _define_reduction(_name, _function)
+
+
+@operator("CumSum")
+def cumulative_sum(x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
+    return CumulativeSum(bool(exclusive), bool(reverse))(x, axis)
+
+
+def _define_softmax(name: str, kind: Any) -> None:
+    @operator(name, quantised="tensors" if name == "Softmax" else None)
+    def softmax(x: Value, *, axis: int | None = None, opset: int) -> Value:
+        axis = (1 if opset < 13 else -1) if axis is None else axis
+        # Before opset 13, all the axes from `axis` on count as one.
+        if opset < 13 and axis != -1 and math.prod(x.shape[resolve_axis(axis, x.rank) + 1 :]) != 1:
+            rows = reshaped(x, *x.shape[:axis], math.prod(x.shape[axis:]))
+            return reshaped(kind(-1)(rows, into=x.element), *x.shape)
+        result: Value = kind(axis)(x, into=x.element)
+        return result
+
+
+_define_softmax("Softmax", reduction.Softmax)
+_define_softmax("LogSoftmax", normalisation.LogSoftmax)
+
+
+def _per_channel(numbers: Value, x: Value) -> Value:
+    return reshaped(
+        converted(numbers, x.element), *numbers.shape, *[1] * (x.rank - numbers.rank - 1)
+    )
+
+
+def standardised(x: Value, axes: Sequence[int], epsilon: float) -> tuple[Value, Value, Value]:
+    """`x` with mean 0 and variance 1 over these axes, its mean, and the factor that it took."""
+    x, mean_of = converted(x, x.element.real), Reduce("mean", keep_axes=True)
+    mean = mean_of(x, axes)
+    factor = ops.rsqrt(add(mean_of(ops.squared_difference(x, mean), axes), like(x, epsilon)))
+    return multiply(subtract(x, mean), factor), mean, factor
+
+
+@operator(
+    "LayerNormalization",
+    gives=lambda inputs, given: [inputs[0].element, *[element_of(given.get("stash_type", 1))] * 2],
+)
+def layer_normalisation(
+    x: Value,
+    scale: Value,
+    bias: Value | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> list[Value]:
+    axes = range(axis if axis < 0 else resolve_axis(axis, x.rank) - x.rank, 0)
+    result, *statistics = standardised(x, axes, epsilon)
+    result = multiply(result, scale)
+    result = converted(add(result, bias) if bias else result, x.element)
+    return [result, *(converted(value, element_of(stash_type)) for value in statistics)]
+
+
+@operator("InstanceNormalization")
+def instance_normalisation(x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5) -> Value:
+    result = standardised(x, range(2, x.rank), epsilon)[0]
+    return add(multiply(result, _per_channel(scale, result)), _per_channel(bias, result))
+
+
+@operator("BatchNormalization")
+def batch_normalisation(
+    x: Value,
+    scale: Value,
+    bias: Value,
+    mean: Value,
+    variance: Value,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    spatial: int = 1,
+    training_mode: int = 0,
+    outputs: int,
+) -> Value:
+    if training_mode or outputs > 1:
+        raise UnsupportedError("Ulna does not support training", "export the model in eval mode")
+    wide = x.element.real
+    scale, bias, mean, variance = (converted(each, wide) for each in (scale, bias, mean, variance))
+    factor = ops.divide(scale, ops.sqrt(add(variance, like(variance, epsilon))))
+    shift = subtract(bias, multiply(mean, factor))
+    x = converted(x, wide)
+    return add(multiply(x, _per_channel(factor, x)), _per_channel(shift, x))
+
+
+@operator("LpNormalization")
+def lp_normalisation(x: Value, *, axis: int = -1, p: int = 2) -> Value:
+    summed = Reduce("sum", keep_axes=True)
+    norm = {1: summed(ops.absolute(x), axis), 2: ops.sqrt(summed(multiply(x, x), axis))}[p]
+    return ops.divide(x, Select()(ops.equal(norm, like(x, 0)), like(x, 1), norm))
+
+
+@operator("LRN")
+def local_response(
+    x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Value:
+    return normalisation.LocalResponseNormalization(size, bias, alpha / size, beta, (1,))(x)

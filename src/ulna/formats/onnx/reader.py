@@ -1,0 +1,102 @@
+"""Turns an ONNX protobuf into a graph."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+
+from ulna.graph import Graph, ModelError, UnsupportedError, Value, require
+from ulna.ops.interpreter import inline
+
+if find_spec("onnx") is None:
+    raise ModelError("ONNX models need the extra `onnx`", "pip install onnx")
+
+from google.protobuf.message import DecodeError
+from onnx import AttributeProto, ModelProto, NodeProto, ValueInfoProto
+
+from ulna.formats.onnx.definition import malformed_as
+from ulna.formats.onnx.scope import Model, Scope, opsets_of
+from ulna.formats.onnx.storage import declared_shape, element_of, lacking_type
+
+_DAMAGED, _AGAIN = "the file looks truncated or damaged", "download or export it again"
+
+
+def read(content: bytes, folder: Path | None) -> Graph:
+    """The main graph of an ONNX model."""
+    try:
+        proto = ModelProto.FromString(content)
+    except (DecodeError, UnicodeDecodeError) as error:
+        raise ModelError(_DAMAGED, _AGAIN) from error
+    require(proto.graph.output and proto.opset_import, _DAMAGED, _AGAIN)
+    with malformed_as(_DAMAGED):
+        model, opsets = Model(proto.functions, folder), opsets_of(proto.opset_import)
+        stored = {tensor.name for tensor in proto.graph.initializer}
+        stored |= {tensor.values.name for tensor in proto.graph.sparse_initializer}
+        inputs = [info for info in proto.graph.input if info.name not in stored]
+        lacking = {
+            *_lacking_in_interface(inputs, proto.graph.output),
+            *_lacking_in_nodes(model, proto.graph.node, opsets),
+        }
+        for function in proto.functions:
+            lacking.update(
+                _lacking_in_nodes(model, function.node, opsets | opsets_of(function.opset_import))
+            )
+        if lacking:
+            remedy = "export the model again without what is listed"
+            raise UnsupportedError(f"Ulna does not support {', '.join(sorted(lacking))}", remedy)
+        return _main_graph(Scope(model, opsets), proto, inputs)
+
+
+def _main_graph(scope: Scope, proto: ModelProto, inputs: list[ValueInfoProto]) -> Graph:
+    # Operators see no input's shape, so that none bakes in a size which `compile` may change.
+    blanks = [
+        Value(
+            element_of(info.type.tensor_type.elem_type),
+            None,
+            name=info.name,
+            declared_shape=declared_shape(info),
+        )
+        for info in inputs
+    ]
+    outputs = scope.graph(proto.graph, {value.name: value for value in blanks})
+    for value, info in zip(outputs, proto.graph.output, strict=True):
+        if value not in blanks:
+            value.declared_shape = declared_shape(info)
+    needed = set(Graph(tuple(blanks), outputs).nodes)
+    computed = (value for value in scope.values.values() if value.producer)
+    unused = [value for value in computed if value.producer not in needed]
+    sized = [_sized(value) for value in blanks]
+    results = inline(Graph(tuple(blanks), (*outputs, *unused)), sized)
+    count = len(outputs)
+    return Graph(tuple(sized), tuple(results[:count]), unused=tuple(results[count:]))
+
+
+def _sized(blank: Value) -> Value:
+    declared = blank.declared_shape or ()
+    fixed = tuple(size for size in declared if size is not None)
+    return replace(blank, known_shape=fixed if fixed == declared else None)
+
+
+def _lacking_in_interface(
+    inputs: Iterable[ValueInfoProto], outputs: Iterable[ValueInfoProto]
+) -> Iterator[str]:
+    for info in (*inputs, *outputs):
+        kind = info.type.WhichOneof("value")
+        if kind not in (None, "tensor_type"):
+            yield f"inputs or outputs of {kind.replace('_', ' ')}"
+        elif info.type.tensor_type.elem_type:
+            yield from lacking_type(info.type.tensor_type.elem_type)
+    for info in inputs:
+        if info.type.HasField("tensor_type") and declared_shape(info) is None:
+            yield f"the unknown rank of input {info.name!r}"
+
+
+def _lacking_in_nodes(
+    model: Model, nodes: Iterable[NodeProto], opsets: dict[str, int]
+) -> Iterator[str]:
+    for node in nodes:
+        if lack := model.lack(node, opsets):
+            yield lack
+        for attribute in node.attribute:
+            if attribute.type == AttributeProto.GRAPH:
+                yield from _lacking_in_nodes(model, attribute.g.node, opsets)

@@ -1,0 +1,305 @@
+"""Walks the nodes of a graph, of a nested graph or of a function's body."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from onnx import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    NodeProto,
+    OperatorSetIdProto,
+    TypeProto,
+    defs,
+    helper,
+)
+
+import ulna.formats.onnx.operators  # noqa: F401 - registers the operators
+from ulna.formats.onnx import storage
+from ulna.formats.onnx.definition import MALFORMED, OPERATORS, Definition, malformed_as
+from ulna.graph import (
+    Layer,
+    ModelError,
+    UnsupportedError,
+    Value,
+    ancestors,
+    blame,
+    constant,
+    require,
+)
+from ulna.ops.elementwise import Convert, Reinterpret
+from ulna.ops.interpreter import evaluate_node
+
+#: The opsets whose meanings the definitions follow.
+OLDEST, NEWEST = 7, 29
+#: How many nodes a model may have with its functions expanded.
+MOST_NODES = 1_000_000
+#: These have function bodies, but of operators that Ulna lacks.
+_NO_USABLE_BODY = {"Bernoulli", "SequenceMap"}
+
+
+def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+    return {_domain(entry.domain): entry.version for entry in imports}
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+def _full_name(node: NodeProto) -> str:
+    return f"{node.domain}.{node.op_type}" if _domain(node.domain) else node.op_type
+
+
+@lru_cache(1024)
+def schema_of(name: str, opset: int) -> Any:
+    # ONNX Runtime had LayerNormalization in this domain long before the standard did.
+    opset = max(opset, 17) if name == "LayerNormalization" else opset
+    return defs.get_schema(name, opset) if defs.has(name, opset) else None
+
+
+def has_body(schema: Any) -> bool:
+    defined = schema.has_function or schema.has_context_dependent_function
+    return bool(defined) and schema.name not in _NO_USABLE_BODY
+
+
+class Model:
+    """What all the scopes of one file share."""
+
+    def __init__(self, functions: Iterable[FunctionProto], folder: Path | None) -> None:
+        self.functions = {(each.domain, each.name, each.overload): each for each in functions}
+        self.folder, self.positions = folder, itertools.count()
+
+    def function(self, node: NodeProto) -> FunctionProto | None:
+        return self.functions.get((node.domain, node.op_type, node.overload))
+
+    def lack(self, node: NodeProto, opsets: Mapping[str, int]) -> str | None:
+        """The operator as a message lists it, unless Ulna has it."""
+        if self.function(node):
+            return None
+        name, opset = _full_name(node), opsets.get(_domain(node.domain), 1)
+        definition, listed = OPERATORS.get(name), f"{name} (opset {opset})"
+        if not _domain(node.domain):
+            known = OLDEST <= opset <= min(NEWEST, defs.onnx_opset_version())
+            if not known:
+                return (
+                    f"opset {opset} (it reads {OLDEST} to {min(NEWEST, defs.onnx_opset_version())})"
+                )
+            schema = schema_of(name, opset)
+            if schema is None or definition is None:
+                return None if schema and has_body(schema) else listed
+        if definition is None:
+            return listed
+        unknown = [each.name for each in node.attribute if each.name not in definition.parameters]
+        return f"{listed} with {' and '.join(unknown)}" if unknown else None
+
+
+class Scope:
+    """The values that the names of one graph or body stand for."""
+
+    def __init__(self, model: Model, opsets: Mapping[str, int], outer: Scope | None = None) -> None:
+        self.model, self.opsets, self.outer = model, opsets, outer
+        self.values: dict[str, Value] = {}
+        #: The input that stands for each value of the outer graph that is used here.
+        self.captured: dict[Value, Value] = {}
+        #: The attributes of the node whose function body this lies in.
+        self.arguments: Mapping[str, AttributeProto] = outer.arguments if outer else {}
+        #: In the body of one of ONNX's own operators, all nodes belong to that operator's layer.
+        self.layer: Layer | None = outer.layer if outer else None
+
+    def nested(self) -> Scope:
+        return Scope(self.model, self.opsets, self)
+
+    def find(self, name: str) -> Value:
+        if name in self.values:
+            return self.values[name]
+        if self.outer is None:
+            raise ModelError(f"nothing before it gives the tensor {name!r}", "export it again")
+        value = self.outer.find(name)
+        if value.data is not None:
+            return value
+        return self.captured.setdefault(value, Value(value.element, None, name=name))
+
+    def graph(self, graph: GraphProto, inputs: Mapping[str, Value]) -> tuple[Value, ...]:
+        """The graph's outputs for these inputs."""
+        folder, self.values = self.model.folder, {}
+        for tensor in graph.initializer:
+            self._name(tensor.name, storage.read_tensor(tensor, folder))
+        for sparse in graph.sparse_initializer:
+            self._name(sparse.values.name, storage.read_sparse(sparse, folder))
+        self.values |= inputs
+        outputs = [info.name for info in graph.output]
+        readers = Counter([*outputs, *(name for node in graph.node for name in node.input)])
+        for node in graph.node:
+            layer, results = self._node(node)
+            for name, value in results:
+                value = self._name(name, value)
+                value.origin["has one reader"] = readers[name] == 1
+                if value.producer and not value.producer.layers:
+                    value.producer.layers = (layer,)
+        return tuple(map(self.find, outputs))
+
+    def _name(self, name: str, value: Value) -> Value:
+        if value.name and value.data is not None:
+            value = replace(value, origin=dict(value.origin))
+        elif value.name:  # It passed through unchanged, and each name needs a value of its own.
+            value = Reinterpret(value.element)(value)
+        value.name, self.values[name] = name, value
+        return value
+
+    def _node(self, node: NodeProto) -> tuple[Layer, list[tuple[str, Value]]]:
+        position = next(self.model.positions)
+        require(position < MOST_NODES, f"the model expands to over {MOST_NODES:,} nodes")
+        layer = self.layer or Layer(
+            node.name or next(iter(node.output), ""), node.op_type, position
+        )
+        with blame(layer), malformed_as(MALFORMED):
+            if lack := self.model.lack(node, self.opsets):
+                raise UnsupportedError(f"Ulna does not support {lack}")
+            inputs = [self.find(name) if name else None for name in _trimmed(node.input)]
+            for value in filter(None, inputs):
+                if "widened" in value.origin and node.op_type != "DequantizeLinear":
+                    storage.element_of(value.origin["widened"])  # type: ignore[arg-type]
+            results, names = self._results(node, inputs, layer), _trimmed(node.output)
+            require(len(names) <= len(results), f"it has no {len(names)} outputs")
+            _settle(results[: len(names)], layer)
+        return layer, [pair for pair in zip(names, results, strict=False) if pair[0]]
+
+    def _results(self, node: NodeProto, inputs: list[Value | None], layer: Layer) -> list[Value]:
+        attributes = {
+            each.name: self.arguments[each.ref_attr_name] if each.ref_attr_name else each
+            for each in node.attribute
+            if not each.ref_attr_name or each.ref_attr_name in self.arguments
+        }
+        if function := self.model.function(node):
+            defaults = {each.name: each for each in function.attribute_proto}
+            return self._call(function, inputs, defaults | attributes, self.layer)
+        opset = self.opsets.get(_domain(node.domain), 1)
+        schema = None if _domain(node.domain) else schema_of(node.op_type, opset)
+        for name, each in attributes.items() if schema else ():
+            known = schema.attributes.get(name)
+            require(known and int(known.type) == each.type, f"opset {opset} has no such {name!r}")
+        if definition := OPERATORS.get(_full_name(node)):
+            decoded = {name: self._decoded(each) for name, each in attributes.items()}
+            context = {"opset": opset, "outputs": len(_trimmed(node.output)), "scope": self}
+            return _apply(definition, inputs, decoded, context)
+        defaults = {
+            name: each.default_value
+            for name, each in schema.attributes.items()
+            if each.default_value.type
+        }
+        body = _body(schema, opset, node, inputs, attributes)
+        return self._call(body, inputs, defaults | attributes, layer)
+
+    def _call(
+        self,
+        function: FunctionProto,
+        inputs: Sequence[Value | None],
+        arguments: Mapping[str, AttributeProto],
+        layer: Layer | None,
+    ) -> list[Value]:
+        body = Scope(self.model, {**self.opsets, **opsets_of(function.opset_import)})
+        body.arguments, body.layer = arguments, layer
+        pairs = zip(function.input, inputs, strict=False)
+        body.values = {name: value for name, value in pairs if value}
+        absent = set(function.input) - body.values.keys()
+        for node in function.node:
+            if absent.intersection(node.input):
+                original, node = node, NodeProto()
+                node.CopyFrom(original)
+                node.input[:] = ["" if name in absent else name for name in original.input]
+            body.values.update(body._node(node)[1])
+        # A body may leave out the results that its node does not ask for.
+        return [body.values.get(name) or constant(0) for name in function.output]
+
+    def _decoded(self, attribute: AttributeProto) -> Any:
+        match attribute.type:
+            case AttributeProto.TENSOR:
+                return storage.read_tensor(attribute.t, self.model.folder)
+            case AttributeProto.SPARSE_TENSOR:
+                return storage.read_sparse(attribute.sparse_tensor, self.model.folder)
+            case AttributeProto.STRING:
+                return attribute.s.decode()
+            case AttributeProto.STRINGS:
+                return tuple(each.decode() for each in attribute.strings)
+        value = helper.get_attribute_value(attribute)
+        return tuple(value) if isinstance(value, list) else value
+
+
+def _trimmed(names: Iterable[str]) -> list[str]:
+    kept = list(names)
+    while kept and not kept[-1]:
+        kept.pop()
+    return kept
+
+
+def _apply(
+    definition: Definition,
+    inputs: list[Value | None],
+    attributes: dict[str, Any],
+    context: Mapping[str, Any],
+) -> list[Value]:
+    for place, name in enumerate(definition.operands):
+        if name in attributes:
+            numbers = np.asarray(attributes.pop(name))
+            inputs += [None] * (place + 1 - len(inputs))
+            inputs[place] = constant(numbers, np.int64 if not numbers.size else None)
+    wanted = {name: context[name] for name in context if name in definition.parameters}
+    return definition.apply(inputs, wanted | attributes)
+
+
+def _body(
+    schema: Any,
+    opset: int,
+    node: NodeProto,
+    inputs: Sequence[Value | None],
+    attributes: Mapping[str, AttributeProto],
+) -> FunctionProto:
+    """The function that ONNX defines the operator by."""
+    dependent = schema.has_context_dependent_function
+    versions = (
+        schema.context_dependent_function_opset_versions
+        if dependent
+        else schema.function_opset_versions
+    )
+    version = max((each for each in versions if each <= opset), default=min(versions))
+    if not dependent:
+        return FunctionProto.FromString(schema.get_function_with_opset_version(version))
+    resolved = NodeProto(op_type=node.op_type, input=node.input, output=node.output)
+    for name, each in attributes.items():
+        resolved.attribute.append(each)
+        resolved.attribute[-1].name = name
+    types = [
+        helper.make_tensor_type_proto(storage.code_of(value), value.known_shape)
+        if value
+        else TypeProto()
+        for value in inputs
+    ]
+    content = schema.get_context_dependent_function_with_opset_version(
+        version, resolved.SerializeToString(), [each.SerializeToString() for each in types]
+    )
+    body = FunctionProto.FromString(content)
+    if not body.node:
+        raise UnsupportedError("Ulna does not support this form of it")
+    return body
+
+
+def _settle(results: Sequence[Value], layer: Layer) -> None:
+    """Give the new nodes their layer, and fold those on constants once for all specialisations."""
+    for node in ancestors(
+        results, stop=lambda value: bool(value.producer and value.producer.layers)
+    ):
+        node.layers = (layer,)
+        # Dequantised weights stay so, that an integer kernel may take them as they are stored.
+        dequantises = isinstance(node.op, Convert) and node.operands[0].quantization
+        if not dequantises and all(value.data is not None for value in node.operands):
+            folded = evaluate_node(node if node.is_determined else node.with_inputs(node.inputs))
+            for value, known in zip(node.outputs, folded, strict=True):
+                value.known_shape, value.data, value.producer = known.shape, known.data, None
