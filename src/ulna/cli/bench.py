@@ -11,7 +11,8 @@ from typer import Option
 
 from ulna.cli import options
 from ulna.cli.screen import note, say, show_bytes, show_json
-from ulna.graph import Array, InputError, Shape, Value
+from ulna.diagnostics.subject import random_inputs
+from ulna.graph import Array, InputError
 from ulna.runtime.cores import default_threads
 from ulna.runtime.network import Network
 
@@ -32,18 +33,24 @@ def bench(
     outputs: options.Outputs = None,
     signature: options.Signature = None,
     pin: options.Pins = None,
+    fp16: options.Fp16 = False,
+    fast_math: options.FastMath = False,
+    sha256: options.Sha256 = None,
     as_json: options.Json = False,
 ) -> None:
     """Measure latency, compile time and memory, on random inputs."""
     started = perf_counter()
-    graph = options.read_graph(model, signature, outputs)
+    graph = options.read_graph(model, signature, outputs, sha256)
     was_read = perf_counter()
-    network = options.compile_graph(graph, backends, threads, shape, pin)
+    network = options.compile_graph(
+        graph, backends, threads, shape, pin, fp16=fp16, fast_math=fast_math
+    )
     was_compiled = perf_counter()
     shapes = options.compiled_shapes(graph, network)
     if shapes is None:
         raise InputError("the model has open axes", "pass --shape NAME=SIZES for each input")
-    inputs = list(map(_random, graph.inputs, shapes))
+    sizes = {value.name: shape for value, shape in zip(graph.inputs, shapes, strict=True)}
+    inputs = random_inputs(graph, sizes)
     note(f"timing {runs} runs" if runs else f"timing for {_SECONDS} s")
     for _ in range(warmup):
         network.run(*inputs)
@@ -51,7 +58,7 @@ def bench(
     options.note_fallback(network)
     report = {
         "model": str(model),
-        "shapes": {value.name: shape for value, shape in zip(graph.inputs, shapes, strict=True)},
+        "shapes": sizes,
         "threads": threads or default_threads(),
         "layers_by_backend": Counter(record.backend for record in network.placement),
         "read_ms": (was_read - started) * 1000,
@@ -64,16 +71,6 @@ def bench(
         "peak_memory_bytes": _peak_memory(),
     }
     (show_json if as_json else _show)(report)
-
-
-def _random(value: Value, shape: Shape) -> Array:
-    random = np.random.default_rng(0)
-    if value.element.is_float:
-        return np.asarray(random.random(shape), value.dtype)
-    if value.quantization:
-        limits = np.iinfo(value.dtype)
-        return np.asarray(random.integers(limits.min, limits.max, shape, value.dtype))
-    return np.ones(shape, value.dtype)  # Plain integers may be indices, sizes or loop counts.
 
 
 def _milliseconds(network: Network, inputs: Sequence[Array], runs: int | None) -> list[float]:

@@ -1,9 +1,10 @@
-"""Reads the user's files, and names the file in whatever goes wrong."""
+"""Reads and writes the user's files, and names the file in whatever goes wrong."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from ulna.formats.files import write_atomically
 from ulna.graph import InputError, blame
 
 
@@ -26,3 +27,7 @@ def lines(path: Path) -> list[str]:
     if "\0" in text:
         raise InputError("this is not UTF-8 text", "save it in that encoding")
     return [" ".join(line.split()) for line in text.rstrip().split("\n")]
+
+
+def write_text(path: Path, text: str) -> None:
+    write_atomically(path, text.encode(errors="backslashreplace"))

@@ -1,43 +1,61 @@
 """`ulna inspect`."""
 
+import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
 
 from ulna.cli import options
+from ulna.cli.files import write_text
 from ulna.cli.screen import note, say, shorten, show_bytes, show_json, table
-from ulna.graph import Graph, Layer, Node, Quantization, TensorInfo, Value, show_shape
-from ulna.ops.contraction import Contraction
-from ulna.ops.scan import Scan
-from ulna.runtime.batching import Fit, fit
+from ulna.diagnostics.dot import dot as drawing
+from ulna.diagnostics.layers import Work, by_layer, measure, weight_bytes
+from ulna.diagnostics.wording import show_sizes
+from ulna.formats.files import fetch
+from ulna.graph import Graph, InputError, Layer, Quantization, TensorInfo, show_shape
 from ulna.runtime.network import Network
 
 
 def inspect(
     model: options.Model,
+    dot: Annotated[
+        Path | None, Option(metavar="FILE", help="Draw the optimised graph, for Graphviz.")
+    ] = None,
     backends: options.Backends = options.DEFAULT_BACKENDS,
     threads: options.Threads = None,
     shape: options.Shapes = None,
     outputs: options.Outputs = None,
     signature: options.Signature = None,
     pin: options.Pins = None,
+    fp16: options.Fp16 = False,
+    fast_math: options.FastMath = False,
+    sha256: options.Sha256 = None,
     as_json: options.Json = False,
 ) -> None:
     """Show a model's inputs, outputs and layers, and where each layer runs."""
-    graph = options.read_graph(model, signature, outputs)
-    network = options.compile_graph(graph, backends, threads, shape, pin)
+    graph = options.read_graph(model, signature, outputs, sha256)
+    network = options.compile_graph(
+        graph, backends, threads, shape, pin, fp16=fp16, fast_math=fast_math
+    )
     shapes = options.compiled_shapes(graph, network)
+    if dot:
+        if shapes is None:
+            raise InputError("the model has open axes", "pass --shape NAME=SIZES to draw it")
+        write_text(dot, drawing(network, shapes))
     if shapes is None:
         note("the model has open axes; pass --shape NAME=SIZES to see MACs and placement")
-    # Without rewrites, every node belongs to one layer.
-    fitted = None if shapes is None else fit(graph, shapes, optimize=False)
-    layers = _layers(graph, fitted, network)
+    work = None if shapes is None else measure(graph, shapes)
+    layers, (content, _) = _layers(graph, work, network), fetch(model)
     report = {
         "model": str(model),
-        "file_bytes": model.stat().st_size,
-        "weight_bytes": _weight_bytes(graph.nodes),
-        "macs": sum(layer["macs"] for layer in layers) if fitted else None,
+        "file_bytes": len(content),
+        "sha256": hashlib.sha256(content).hexdigest(),
+        "weight_bytes": weight_bytes(graph.nodes),
+        "macs": None if work is None else sum(layer["macs"] for layer in layers),
         "signatures": list(graph.signatures),
         "inputs": list(map(_tensor, network.inputs)),
         "outputs": list(map(_tensor, network.outputs)),
@@ -51,55 +69,31 @@ def _tensor(info: TensorInfo) -> dict[str, object]:
     return asdict(info) | {"dtype": str(info.dtype)}
 
 
-def _layers(graph: Graph, fitted: Fit | None, network: Network) -> list[dict[str, Any]]:
-    stored = _by_layer(graph)
-    prepared = _by_layer(fitted.graph) if fitted else {}
+def _layers(
+    graph: Graph, work: Mapping[Layer, Work] | None, network: Network
+) -> list[dict[str, Any]]:
+    stored = by_layer(graph)
     placed = defaultdict(list)
     for record in reversed(network.placement):
         placed[record.layer, record.op].append(record)
     rows = []
     for layer in graph.layers:
-        nodes, records = prepared.get(layer, []), placed[layer.name, layer.op]
-        result = (nodes or stored[layer])[-1].output
+        result, records = stored[layer][-1].output, placed[layer.name, layer.op]
+        own = (work or {}).get(layer, Work(shape=result.known_shape))
         where = records.pop() if records else None
         rows.append(
             {
                 "layer": layer.name,
                 "op": layer.op,
-                "shape": result.known_shape,
+                "shape": own.shape,
                 "dtype": str(result.dtype),
-                "weight_bytes": _weight_bytes(stored[layer]),
-                "macs": sum(map(_products, nodes)) * fitted.turns if fitted else None,
+                "weight_bytes": weight_bytes(stored[layer]),
+                "macs": None if work is None else own.macs,
                 "backend": where and where.backend,
                 "refusals": dict(where.refusals) if where else {},
             }
         )
     return rows
-
-
-def _by_layer(graph: Graph) -> dict[Layer, list[Node]]:
-    nodes = defaultdict(list)
-    for node in graph.nodes:
-        for layer in node.layers:
-            nodes[layer].append(node)
-    return nodes
-
-
-def _weight_bytes(nodes: Iterable[Node]) -> int:
-    operands: set[Value] = {value for node in nodes for value in node.operands}
-    return sum(value.data.nbytes for value in operands if value.data is not None)
-
-
-def _products(node: Node) -> int:
-    """The node's multiply-accumulates, if its sizes do not depend on the data."""
-    if not node.is_determined:
-        return 0
-    if isinstance(node.op, Contraction):
-        return node.op.products(node.operands[0], node.operands[1], node.output)
-    if isinstance(node.op, Scan):
-        steps = node.operands[node.op.carried].shape[0]
-        return steps * sum(map(_products, node.op.body.nodes))
-    return 0
 
 
 def _show(report: dict[str, Any]) -> None:
@@ -127,6 +121,7 @@ def _show(report: dict[str, Any]) -> None:
     macs = "" if report["macs"] is None else f", {report['macs']:,} MACs"
     weights, file = show_bytes(report["weight_bytes"]), show_bytes(report["file_bytes"])
     say(f"{len(layers)} layers{macs}, {weights} of weights in a file of {file}")
+    say(f"SHA-256 {report['sha256']}")
     placed = Counter(layer["backend"] for layer in layers if layer["backend"])
     say(", ".join(f"{count} on {backend}" for backend, count in placed.items()))
 
@@ -144,7 +139,7 @@ def _tensor_row(tensor: dict[str, Any]) -> Sequence[object]:
 def _layer_row(layer: dict[str, Any]) -> Sequence[object]:
     return (
         layer["op"],
-        "?" if layer["shape"] is None else "x".join(map(str, layer["shape"])) or "scalar",
+        show_sizes(layer["shape"]),
         layer["dtype"],
         show_bytes(layer["weight_bytes"]) if layer["weight_bytes"] else "",
         f"{layer['macs']:,}" if layer["macs"] else "",

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 from typer import Argument, BadParameter, Option
 
@@ -10,11 +10,14 @@ from ulna.backends import registry
 from ulna.cli.screen import note
 from ulna.formats import read
 from ulna.graph import Graph, Shape
+from ulna.runtime.inputs import checked_shapes
 from ulna.runtime.network import Network, compile, entry_point
 
 DEFAULT_BACKENDS = ",".join(registry.DEFAULT)
 
-Model: TypeAlias = Annotated[Path, Argument(metavar="MODEL", help="A model file.", readable=False)]
+Model: TypeAlias = Annotated[
+    Path, Argument(metavar="MODEL", help="A model file, or hf://OWNER/REPO/FILE.", readable=False)
+]
 Backends: TypeAlias = Annotated[
     str, Option("--backends", metavar="A,B", help="Backends in order of preference.")
 ]
@@ -37,13 +40,39 @@ Pins: TypeAlias = Annotated[
     list[str] | None,
     Option("--pin", metavar="LAYER=BACKEND", help="Where a layer must run. May be repeated."),
 ]
+Fp16: TypeAlias = Annotated[bool, Option("--fp16", help="Store inner float tensors as halves.")]
+FastMath: TypeAlias = Annotated[bool, Option("--fast-math", help="Allow coarser float arithmetic.")]
+Sha256: TypeAlias = Annotated[
+    str | None, Option("--sha256", metavar="DIGEST", help="Refuse a model with another digest.")
+]
 Json: TypeAlias = Annotated[bool, Option("--json", help="Report in JSON.")]
 
 
-def read_graph(model: Path, signature: str | None, outputs: Sequence[str] | None) -> Graph:
+def read_graph(
+    model: Path, signature: str | None, outputs: Sequence[str] | None, sha256: str | None = None
+) -> Graph:
     """The part of the model that `--signature` and `--outputs` choose."""
-    graph = entry_point(read(model), signature)
-    return graph.cut(",".join(outputs).split(",")) if outputs else graph
+    return entry_point(read(model, sha256=sha256), signature, output_names(outputs))
+
+
+def output_names(outputs: Sequence[str] | None) -> list[str] | None:
+    return ",".join(outputs).split(",") if outputs else None
+
+
+def compile_arguments(
+    graph: Graph,
+    backends: str,
+    threads: int | None,
+    shapes: Sequence[str] | None,
+    pins: Sequence[str] | None,
+) -> dict[str, Any]:
+    """What `--backends`, `--threads`, `--shape` and `--pin` mean to `compile`."""
+    return {
+        "backends": backends,
+        "threads": threads,
+        "shapes": checked_shapes(graph, dict(_shape(text, graph) for text in shapes or ())),
+        "pin": dict(map(_pin, pins or ())),
+    }
 
 
 def compile_graph(
@@ -52,15 +81,10 @@ def compile_graph(
     threads: int | None,
     shapes: Sequence[str] | None,
     pins: Sequence[str] | None,
+    **others: Any,
 ) -> Network:
-    """Compile as `--backends`, `--threads`, `--shape` and `--pin` say."""
-    return compile(
-        graph,
-        backends,
-        threads=threads,
-        shapes=dict(_shape(text, graph) for text in shapes or ()),
-        pin=dict(map(_pin, pins or ())),
-    )
+    """Compile as those options say, with any other arguments of `compile`."""
+    return compile(graph, **compile_arguments(graph, backends, threads, shapes, pins), **others)
 
 
 def note_fallback(network: Network) -> None:

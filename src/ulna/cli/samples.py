@@ -1,15 +1,38 @@
-"""Turns the file arguments of `ulna run` into the inputs of each run."""
+"""Turns the file arguments of a command into the inputs of each run."""
 
+import math
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeAlias
+from typing import Annotated, TypeAlias
+
+from typer import Argument, BadParameter, Option
 
 from ulna.cli import tensors
 from ulna.cli.files import reading
 from ulna.cli.screen import note
-from ulna.graph import Array, InputError, TensorInfo, suggest
+from ulna.graph import Array, Graph, InputError, Shape, TensorInfo, suggest
+
+Files: TypeAlias = Annotated[
+    list[str] | None,
+    Argument(
+        metavar="FILE...",
+        help="An image, .npy, .npz, .bin or .txt file for each sample. "
+        "A model with several inputs takes NAME=FILE for each, or one .npz.",
+    ),
+]
+Mean: TypeAlias = Annotated[
+    str | None,
+    Option("--mean", metavar="M|R,G,B", help="Subtracted from pixels of 0 to 255. By default, 0."),
+]
+Std: TypeAlias = Annotated[
+    str | None,
+    Option("--std", metavar="S|R,G,B", help="Pixels are then divided by it. By default, 1."),
+]
+Quantize: TypeAlias = Annotated[
+    bool, Option("--quantize", help="The files hold real numbers, to quantise for the model.")
+]
 
 #: The file that holds each input of one run.
 Sample: TypeAlias = tuple[str, ...]
@@ -22,6 +45,36 @@ class Preprocessing:
     mean: tuple[float, ...]
     std: tuple[float, ...]
     quantize: bool
+
+
+def preprocessing(mean: str | None, std: str | None, quantize: bool) -> Preprocessing:
+    how = Preprocessing(_numbers(mean, "--mean"), _numbers(std, "--std"), quantize)
+    if 0 in how.std:
+        raise BadParameter("cannot divide by 0", param_hint="--std")
+    return how
+
+
+def _numbers(text: str | None, option: str) -> tuple[float, ...]:
+    try:
+        numbers = () if text is None else tuple(map(float, text.split(",")))
+    except ValueError:
+        numbers = (math.nan,)
+    if len(numbers) not in (0, 1, 3) or not all(map(math.isfinite, numbers)):
+        raise BadParameter(f"{text!r} is not one number or three, as in 1,2,3", param_hint=option)
+    return numbers
+
+
+def each(
+    arguments: Sequence[str] | None, graph: Graph, shapes: Mapping[str, Shape], how: Preprocessing
+) -> Iterator[tuple[list[str], list[Array]]]:
+    """Each sample's files and arrays. Without arguments there is one sample, which has neither."""
+    infos = [value.info for value in graph.inputs]
+    infos = [replace(info, shape=shapes.get(info.name, info.shape)) for info in infos]
+    if not arguments:
+        yield [], []
+        return
+    for sample in group(arguments, [info.name for info in infos]):
+        yield list(dict.fromkeys(sample)), load(sample, infos, how)
 
 
 def group(arguments: Sequence[str], names: Sequence[str]) -> list[Sample]:

@@ -7,17 +7,15 @@ import sys
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
+from ulna.diagnostics.wording import plain, shortened, show_bytes
 
-def plain(text: object) -> str:
-    """The text with line breaks, terminal escapes and other unprintable characters spelled out."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(text))
+__all__ = ["note", "plain", "say", "shorten", "show_bytes", "show_json", "table"]
 
 
 def shorten(name: str) -> str:
     """On a terminal, the two ends of a long name. Anywhere else, all of it."""
     half = max(shutil.get_terminal_size().columns // 7, 8)
-    fits = len(name) <= 2 * half + 3 or not sys.stdout.isatty()
-    return name if fits else f"{name[:half]}...{name[-half:]}"
+    return shortened(name, 2 * half + 3) if sys.stdout.isatty() else name
 
 
 def say(text: str = "") -> None:
@@ -61,11 +59,3 @@ def _finite(entry: Any) -> object:
     if isinstance(entry, list | tuple):
         return [_finite(value) for value in entry]
     return None if isinstance(entry, float) and not math.isfinite(entry) else entry
-
-
-def show_bytes(count: int) -> str:
-    """A size such as `3.4 MB`."""
-    for unit, size in ("GB", 10**9), ("MB", 10**6), ("kB", 10**3):
-        if count >= size:
-            return f"{count / size:.1f} {unit}"
-    return f"{count} B"

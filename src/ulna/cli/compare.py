@@ -1,0 +1,85 @@
+"""`ulna compare`."""
+
+import math
+from dataclasses import asdict
+from typing import Annotated
+
+from typer import Exit, Option
+
+from ulna import diagnostics
+from ulna.cli import options, samples
+from ulna.cli.screen import note, say, shorten, show_json, table
+from ulna.diagnostics.comparison import Comparison, LayerDifference
+
+
+def compare(
+    model: options.Model,
+    files: samples.Files = None,
+    against: Annotated[
+        str, Option(metavar="NAME", help="A backend, litert or onnxruntime.")
+    ] = "CpuRef",
+    mean: samples.Mean = None,
+    std: samples.Std = None,
+    quantize: samples.Quantize = False,
+    backends: options.Backends = options.DEFAULT_BACKENDS,
+    threads: options.Threads = None,
+    shape: options.Shapes = None,
+    outputs: options.Outputs = None,
+    signature: options.Signature = None,
+    pin: options.Pins = None,
+    fp16: options.Fp16 = False,
+    fast_math: options.FastMath = False,
+    sha256: options.Sha256 = None,
+    as_json: options.Json = False,
+) -> None:
+    """Find the first layer that differs from a reference. The status is 1 if one does."""
+    how = samples.preprocessing(mean, std, quantize)
+    graph = options.read_graph(model, signature, outputs, sha256)
+    arguments = options.compile_arguments(graph, backends, threads, shape, pin)
+    arguments |= {"signature": signature, "outputs": options.output_names(outputs)}
+    reports = []
+    for paths, arrays in samples.each(files, graph, arguments["shapes"], how):
+        note(f"comparing on {', '.join(paths) or 'random inputs'}")
+        found = diagnostics.compare(
+            model, *arrays, against=against, fp16=fp16, fast_math=fast_math, **arguments
+        )
+        reports.append({"files": paths, **asdict(found)})
+        if not as_json:
+            _show(found)
+    agrees = all(report["agrees"] for report in reports)
+    if as_json:
+        show_json({"model": str(model), "agrees": agrees, "samples": reports})
+    raise Exit(0 if agrees else 1)
+
+
+def _show(found: Comparison) -> None:
+    numbers = ["own", "accumulated"]
+    table(["op", "backend", *numbers, "verdict", "layer"], map(_row, found.layers), numbers)
+    say()
+    for output in found.outputs:
+        say(f"output '{shorten(output.name)}' is off by {_amount(output.difference, output.unit)}")
+    if first := found.first_difference:
+        is_own = first.verdict == "differs"
+        why = f"off by {_amount(first.own, first.unit)}" if is_own else "only when it is fused"
+        say(
+            f"the first layer that differs from {found.against} is {first.op} '{first.layer}': {why}"
+        )
+    elif not found.agrees:
+        say(f"each layer agrees with {found.against}, but the optimised network does not")
+    else:
+        rounds = any(row.own for row in found.layers)
+        drift = "; any other difference is rounding that accumulates" * rounds
+        say(f"every layer agrees with {found.against}{drift}")
+
+
+def _row(row: LayerDifference) -> list[str]:
+    amounts = (_amount(error, row.unit) for error in (row.own, row.accumulated))
+    return [row.op, row.backend or "-", *amounts, row.verdict, shorten(row.layer)]
+
+
+def _amount(error: float, unit: str) -> str:
+    if math.isinf(error):
+        return "shape, NaN or infinity"
+    if unit == "steps":
+        return f"{error:.0f} step{'s' * (error != 1)}"
+    return f"{error:.1e}" if error else "0"

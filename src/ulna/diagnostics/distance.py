@@ -1,0 +1,44 @@
+"""How far a tensor is from the one that was expected, and whether rounding explains that."""
+
+import math
+
+import numpy as np
+
+from ulna.graph import Array, Element
+
+#: Float rounding may move a layer's output by this part of its range.
+FLOAT_ROUNDING = 1e-3
+#: The same for 16-bit floats, `fp16` and `fast_math`.
+COARSE_ROUNDING = 2e-2
+
+
+def unit(element: Element) -> str:
+    return "steps" if element.dtype.kind in "iub" else "range"
+
+
+def distance(got: Array, expected: Array) -> float:
+    """The largest difference: in steps for integers, and as a part of the range for floats.
+
+    It is infinite if the shapes differ, or the entries that are NaN or infinite.
+    """
+    if got.shape != expected.shape:
+        return math.inf
+    if got.dtype.kind in "iub":  # Floats would lose the low bits of an int64.
+        ours, theirs = (array[got != expected].astype(object) for array in (got, expected))
+        return float(np.abs(ours - theirs).max(initial=0))
+    wide = np.complex128 if got.dtype.kind == "c" else np.float64
+    ours, theirs = got.astype(wide), expected.astype(wide)
+    finite = np.isfinite(ours) & np.isfinite(theirs)
+    if not np.array_equal(ours[~finite], theirs[~finite], equal_nan=True):
+        return math.inf
+    ours, theirs = ours[finite], theirs[finite]
+    extent = max(np.abs(theirs).max(initial=0), np.abs(ours).max(initial=0))
+    return float(np.abs(ours - theirs).max() / extent) if extent else 0.0
+
+
+def allowance(element: Element, coarse: bool) -> float:
+    """The distance by which two right ways of rounding one layer may differ."""
+    if unit(element) == "range":
+        return COARSE_ROUNDING if coarse or element.dtype.itemsize < 4 else FLOAT_ROUNDING
+    is_rounded = element.quantization or (element.is_integer and element.dtype.itemsize <= 2)
+    return 1 if is_rounded else 0

@@ -1,0 +1,106 @@
+"""Runs a model file in another engine, for `compare`, and reads each layer's output from it."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib import import_module
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ulna.formats import Source, onnx, tflite
+from ulna.formats.files import fetch
+from ulna.graph import Array, BackendError, Error, Graph, InputError, Value
+from ulna.runtime.debugging import layer_outputs
+
+Tensors: TypeAlias = dict[Value, Array]
+
+
+@dataclass(frozen=True)
+class _Job:
+    content: bytes
+    folder: os.PathLike[str] | None
+    signature: str | None
+    inputs: Mapping[Value, Array]
+    wanted: Sequence[Value]
+
+
+def run_engine(
+    name: str, model: object, signature: str | None, graph: Graph, arrays: Sequence[Array]
+) -> Tensors:
+    """The outputs of the graph's layers, as far as the engine tells them."""
+    package, module, files, run = ENGINES[name]
+    if not isinstance(model, Source):
+        raise InputError(f"{name} needs the model's file", "pass its path or its bytes")
+    content, folder = fetch(model)
+    if not files.recognises(content):
+        raise InputError(f"{name} does not read this format", "compare it against CpuRef")
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    try:
+        engine = import_module(module)
+    except ImportError as error:
+        raise BackendError(f"{name} is not installed", f"pip install {package}") from error
+    inputs = dict(zip(graph.inputs, (np.array(array, order="C") for array in arrays), strict=True))
+    try:
+        return run(engine, _Job(content, folder, signature, inputs, list(layer_outputs(graph))))
+    except Error:
+        raise
+    except Exception as error:  # The engines' errors have no common base.
+        cause = f"it cannot run the model ({' '.join(str(error).split())})"
+        raise BackendError(cause, "compare it against CpuRef", name) from error
+
+
+def _litert(litert: Any, job: _Job) -> Tensors:
+    interpreter = litert.Interpreter(
+        model_content=job.content,
+        experimental_op_resolver_type=litert.OpResolverType.BUILTIN_REF,
+        experimental_preserve_all_tensors=True,
+    )
+    if job.signature:
+        named = {value.name: array for value, array in job.inputs.items()}
+        interpreter.get_signature_runner(job.signature)(**named)
+    else:
+        for value, array in job.inputs.items():
+            interpreter.resize_tensor_input(value.origin["index"], array.shape)
+        interpreter.allocate_tensors()
+        for value, array in job.inputs.items():
+            interpreter.set_tensor(value.origin["index"], array)
+        interpreter.invoke()
+    # Other subgraphs may be called many times, and keep only their last tensors.
+    subgraph = next((value.origin["subgraph"] for value in job.inputs), 0)
+    tensors = {}
+    for value in job.wanted:
+        if value.origin.get("subgraph") == subgraph:
+            with suppress(ValueError):  # LiteRT does not hand over an empty tensor.
+                tensors[value] = interpreter.get_tensor(value.origin["index"], subgraph)
+    return tensors
+
+
+def _onnxruntime(runtime: Any, job: _Job) -> Tensors:
+    files = import_module("onnx")
+    model = files.load_model_from_string(job.content)
+    if job.folder:
+        files.load_external_data_for_model(model, os.fspath(job.folder))
+    computed = {name for node in model.graph.node for name in node.output}
+    wanted = {value.name: value for value in job.wanted if value.name and value.name in computed}
+    given = {output.name for output in model.graph.output}
+    model.graph.output.extend(files.ValueInfoProto(name=name) for name in wanted.keys() - given)
+    settings = runtime.SessionOptions()
+    settings.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    settings.log_severity_level = 4
+    # Without this, its 8-bit products saturate on x86 processors that lack VNNI.
+    settings.add_session_config_entry("session.x64quantprecision", "1")
+    session = runtime.InferenceSession(
+        model.SerializeToString(), settings, ["CPUExecutionProvider"]
+    )
+    results = session.run(list(wanted), {value.name: array for value, array in job.inputs.items()})
+    return dict(zip(wanted.values(), results, strict=False))
+
+
+#: Each engine's package, its module, the format that it reads and how to run it.
+ENGINES: dict[str, tuple[str, str, ModuleType, Callable[[Any, _Job], Tensors]]] = {
+    "litert": ("ai-edge-litert", "ai_edge_litert.interpreter", tflite, _litert),
+    "onnxruntime": ("onnxruntime", "onnxruntime", onnx, _onnxruntime),
+}
