@@ -32,7 +32,7 @@ def compare(
     sha256: options.Sha256 = None,
     as_json: options.Json = False,
 ) -> None:
-    """Find the first layer that differs from a reference. The status is 1 if one does."""
+    """Find the first layer to differ from a reference. The status is 1 if one does."""
     how = samples.preprocessing(mean, std, quantize)
     graph = options.read_graph(model, signature, outputs, sha256)
     arguments = options.compile_arguments(graph, backends, threads, shape, pin)
