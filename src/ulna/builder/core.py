@@ -186,7 +186,7 @@ def layer(method: Method) -> Method:
             made = method(self, *arguments, **options)
             values = [tensor._value for tensor in ([made] if isinstance(made, Tensor) else made)]
             if options.get("into") is not None:
-                values[0] = _retype(values[0], element(options["into"]), self._trials)
+                values[0] = retype(values[0], element(options["into"]), self._trials.__contains__)
             for node in ancestors(values, stop=self._trials.__contains__):
                 node.layers = (source,)
                 self._trials.follow(node)
@@ -199,13 +199,13 @@ def layer(method: Method) -> Method:
     return cast(Method, add)
 
 
-def _retype(value: Value, wanted: Element, existing: Trials) -> Value:
+def retype(value: Value, wanted: Element, existed: Callable[[Value], bool]) -> Value:
     """The value in another type. If the layer ends by rounding, it rounds into that instead."""
-    node = None if value in existing else value.producer
+    node = None if existed(value) else value.producer
     if value.element == wanted:
         return value
     if node and isinstance(node.op, Transpose | Reshape) and wanted.axis is None:
-        return node.op(_retype(node.operands[0], wanted, existing), *node.inputs[1:])
+        return node.op(retype(node.operands[0], wanted, existed), *node.inputs[1:])
     if node and node.op.converts and len(node.outputs) == 1:
         return node.op(*node.inputs, into=wanted)
     return Convert()(value, into=wanted)
