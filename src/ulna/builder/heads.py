@@ -9,7 +9,7 @@ from ulna.ops.detection import DetectionPostProcess
 from ulna.ops.elementwise import Clamp, sigmoid, tanh
 from ulna.ops.recurrent import Lstm, LstmWeights
 
-_ACTIVATIONS: dict[str, Op | None] = {
+ACTIVATIONS: dict[str, Op | None] = {
     "tanh": tanh,
     "sigmoid": sigmoid,
     "relu": Clamp(0),
@@ -53,7 +53,7 @@ class Heads(Core):
             choose(key, dict.fromkeys(LstmWeights._fields))
         require(len(gate_scales) == 4, f"needs a scale for each of 4 gates, not {gate_scales}")
         op = Lstm(
-            activation=choose(activation, _ACTIVATIONS),
+            activation=choose(activation, ACTIVATIONS),
             time_major=time_major,
             backwards=backwards,
             cell_clip=cell_clip,

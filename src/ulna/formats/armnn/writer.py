@@ -1,0 +1,156 @@
+"""Turns a graph into an `.armnn` file."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from ulna.formats.armnn.compositions import compose
+from ulna.formats.armnn.exporters import plan
+from ulna.formats.armnn.flatbuffer import Record, encode
+from ulna.formats.armnn.layers import KINDS
+from ulna.formats.armnn.network import ArmLayer, Link
+from ulna.formats.armnn.tensors import MOST_AXES, Info, Stored
+from ulna.graph import Graph, Node, UnsupportedError, Value
+from ulna.ops.elementwise import Elementwise
+from ulna.rewrite.driver import rewrite
+from ulna.rewrite.specialise import RESOLVING, specialise
+
+
+def write(graph: Graph) -> bytes:
+    """The file for a graph at its inputs' shapes, in the form that Arm NN 20.08 wrote."""
+    if unsized := [repr(value.name) for value in graph.inputs if value.known_shape is None]:
+        cause = f"an .armnn file has fixed shapes, but input {', '.join(unsized)} has open axes"
+        raise UnsupportedError(cause, "give its shape")
+    fixed = specialise(graph, [value.shape for value in graph.inputs])
+    composed, network = rewrite(fixed, (*RESOLVING, compose)), _Network()
+    if graph.state:
+        network.lacking["state that is kept between runs"] = {}
+    for binding, old, value in zip(_ids(graph.inputs), graph.inputs, composed.inputs, strict=True):
+        layer = ArmLayer(KINDS["Input"], old.name, binding=binding)
+        network.add(layer, [], [value])
+    for node in composed.nodes:
+        network.export(node)
+    ends = zip(_ids(graph.outputs), graph.outputs, composed.outputs, strict=True)
+    for binding, old, value in ends:
+        network.add(ArmLayer(KINDS["Output"], old.name, binding=binding), [value], [])
+    if network.lacking:
+        listed = "; ".join(_listed(*entry) for entry in sorted(network.lacking.items()))
+        raise UnsupportedError(f"an .armnn file cannot hold {listed}", "save it as .tflite")
+    return encode(_file(network.layers))
+
+
+def _ids(ends: tuple[Value, ...]) -> list[int]:
+    """The binding ids that the graph was read with, or else the positions."""
+    ids = [id_ for value in ends if isinstance(id_ := value.origin.get("binding"), int)]
+    return ids if len(set(ids)) == len(ends) else list(range(len(ends)))
+
+
+def _listed(what: str, layers: dict[str, None]) -> str:
+    names = list(layers)
+    more = f" and {len(names) - 2} more" if len(names) > 2 else ""
+    return f"{what} (in {', '.join(names[:2])}{more})" if names else what
+
+
+class _Network:
+    """The layers so far, and what the format lacks, with the names of the layers that need it."""
+
+    def __init__(self) -> None:
+        self.layers: list[ArmLayer] = []
+        self.links: dict[Value, Link] = {}
+        self.lacking: dict[str, dict[str, None]] = defaultdict(dict)
+
+    def export(self, node: Node) -> None:
+        name = node.layers[0].name if node.layers else node.output.name
+        try:
+            if any(value.known_shape is None for value in node.operands):
+                return  # The node that is at fault comes earlier.
+            if not node.is_determined:
+                raise UnsupportedError(f"{node.op.name} with a shape that depends on data")
+            if (found := plan(node)) is None:
+                form = "" if isinstance(node.op, Elementwise) else "this form of "
+                raise UnsupportedError(f"{form}{node.op.name} on {node.operands[0].dtype}")
+        except UnsupportedError as error:
+            self.lacking[error.cause][str(node)] = None
+            return
+        layer = ArmLayer(KINDS[found.kind], name, found.descriptor, found.held)
+        self.add(layer, found.inputs, found.outputs or node.outputs)
+
+    def add(
+        self, layer: ArmLayer, inputs: Sequence[Value | Stored], outputs: Sequence[Value | Info]
+    ) -> None:
+        try:
+            layer.inputs = list(map(self._link, inputs))
+            layer.outputs = list(map(_checked, outputs))
+        except UnsupportedError as error:
+            self.lacking[error.cause][repr(layer.name)] = None
+        self.layers.append(layer)
+        for slot, value in enumerate(outputs):
+            if isinstance(value, Value):
+                self.links[value] = Link(layer, slot)
+
+    def _link(self, source: Value | Stored) -> Link | None:
+        if isinstance(source, Value) and (source.data is None or source in self.links):
+            return self.links.get(source)
+        stored, result = (
+            (Stored.of(source), source) if isinstance(source, Value) else (source, source.info)
+        )
+        layer = ArmLayer(
+            KINDS["Constant"], getattr(source, "name", "") or "constant", held={"input": stored}
+        )
+        self.add(layer, [], [result])
+        return Link(layer, 0)
+
+
+def _checked(tensor: Value | Info) -> Info:
+    info = Info.of(tensor) if isinstance(tensor, Value) else tensor
+    if len(info.shape or ()) > MOST_AXES:
+        raise UnsupportedError(f"tensors of more than {MOST_AXES} axes")
+    if 0 in (info.shape or ()):
+        raise UnsupportedError("empty tensors")
+    return info
+
+
+def _file(layers: list[ArmLayer]) -> Record:
+    indices = {layer: index for index, layer in enumerate(layers)}
+    old_weights = any(layer.kind.name == "DepthwiseConvolution2d" for layer in layers)
+    return {
+        "layers": [_layer(layer, indices) for layer in layers],
+        "input_ids": [layer.binding for layer in layers if layer.kind.name == "Input"],
+        "output_ids": [layer.binding for layer in layers if layer.kind.name == "Output"],
+        # Arm NN 24.05 misreads the Constant layers of a file in the old layout, so that is claimed
+        # only where it matters.
+        "versions": {"binding_ids": 1, "weights_layout": int(not old_weights)},
+    }
+
+
+def _layer(layer: ArmLayer, indices: dict[ArmLayer, int]) -> Record:
+    assert layer.kind.numbers
+    tag, number = layer.kind.numbers
+    base = {
+        "index": indices[layer],
+        "name": layer.name,
+        "type": number,
+        "inputs": [
+            {"index": slot, "source": link and (indices[link.source], link.slot)}
+            for slot, link in enumerate(layer.inputs)
+        ],
+        "outputs": [
+            {"index": slot, "info": info and _info(info)} for slot, info in enumerate(layer.outputs)
+        ],
+    }
+    held = {name: _stored(stored) for name, stored in layer.held.items()}
+    # Each table takes the fields that it has, from either `base` or its bindable wrapper.
+    wrapper = {"base": base, "binding": layer.binding}
+    table = {"base": base | wrapper, "descriptor": layer.descriptor, "held": held, **held}
+    return {"tag": tag, "layer": table}
+
+
+def _info(info: Info) -> Record:
+    per_axis = {} if info.axis is None else {"scales": info.scales, "axis": info.axis}
+    common = {"sizes": info.shape, "type": info.type, "scale": info.scales[0]}
+    return common | {"offset": info.offset} | per_axis
+
+
+def _stored(stored: Stored) -> Record:
+    width = stored.data.itemsize
+    entries = stored.data.ravel().view(f"i{width}")
+    return {"info": _info(stored.info), "tag": width.bit_length(), "data": {"entries": entries}}
