@@ -11,6 +11,7 @@ DEFAULT = ("CpuAcc", "CpuRef")
 _BUILT_IN = {
     "CpuAcc": "ulna.backends.cpu.backend:CpuAcc",
     "CpuRef": "ulna.backends.reference:CpuRef",
+    "GpuAcc": "ulna.backends.opencl:GpuAcc",
 }
 
 

@@ -64,9 +64,10 @@ class Schedule:
     def operand(self, tensor: Tensor, border: Widths = ()) -> Home:
         """The tensor as contractions read it: in the inner form, dense along its last axis."""
         home, border = tensor.home, border or ((0, 0),) * len(tensor.shape)
+        forms = [self._inner(tensor.element, exact) for exact in (False, True)]
         if not (
             home
-            and (home.view.dtype, home.zero) == self._inner(tensor.element)
+            and (home.view.dtype, home.zero) in forms
             and (home.view.strides[-1:] == (1,) or tensor.shape[-1:] == (1,))
             and not (home.view.buffer.external and tensor.element.is_integer)
             and home.has_border(border)

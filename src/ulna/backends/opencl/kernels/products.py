@@ -1,0 +1,99 @@
+"""What contractions and windows share: the types that they work in, and what follows a sum."""
+
+import numpy as np
+
+from ulna.backends.opencl.indices import Place
+from ulna.backends.opencl.kernel import Kernel
+from ulna.backends.opencl.kernels.evaluation import evaluate, finish, multiply_add
+from ulna.backends.opencl.target import Target
+from ulna.backends.opencl.vectors import Address, Vector, type_name
+from ulna.graph import Array, DType
+from ulna.lower.expression import Expression, limits, load
+from ulna.lower.numbers import FLOAT16, FLOAT32, INT16, INT32
+from ulna.lower.primitives import Products, Step
+from ulna.lower.views import View
+
+#: Every integer up to this is a float32.
+_EXACT_IN_FLOAT = 2**24
+
+
+def constant_filters(step: Step, core: Products) -> Array | None:
+    """Constant weights: the step's axes, of size 1 where they repeat, and then one that is summed."""
+    if core.weights.buffer.data is None:
+        return None
+    strides = core.weights.strides[: len(step.out.shape) - 1]
+    once = core.weights.array[tuple(slice(None if stride else 1) for stride in strides)]
+    return once.reshape(*once.shape[: len(strides) + 1], -1)
+
+
+def sum_type(core: Products, filters: Array | None, target: Target) -> DType:
+    """The type in which products are made and summed.
+
+    GPUs multiply floats faster than integers. If no partial sum of integers can pass 2^24, floats
+    hold each of them exactly, in any order and fused or not.
+    """
+    if core.dtype.kind == "f":
+        is_small = filters is not None and _fits_halves(filters)
+        return (
+            FLOAT16
+            if target.computes_halves and core.x.dtype == FLOAT16 and is_small
+            else core.dtype
+        )
+    if filters is None:
+        return core.dtype
+    largest = np.abs(filters.astype(INT32)).sum(-1, np.int64).max() * -int(limits(core.x.dtype)[0])
+    return FLOAT32 if largest <= _EXACT_IN_FLOAT else core.dtype
+
+
+def narrowed(filters: Array, target: Target) -> Array:
+    """Weights in the fewest bytes that the options allow."""
+    if filters.dtype.kind != "f":
+        return filters.astype(np.int8) if filters.min() >= -128 and filters.max() < 128 else filters
+    is_small = target.stores_halves and filters.dtype == FLOAT32 and _fits_halves(filters)
+    return filters.astype(FLOAT16) if is_small else filters
+
+
+def _fits_halves(filters: Array) -> bool:
+    return bool(np.abs(filters).max() <= np.finfo(FLOAT16).max)
+
+
+def accumulate(kernel: Kernel, total: Vector, x: Vector, weights: Vector) -> None:
+    """`total += x * weights`, fused where the device can."""
+    x, weights = x.splat(total.lanes), weights.splat(total.lanes)
+    kernel.emit(f"{total} = {multiply_add(kernel, x, weights, total)};")
+
+
+class Epilogue:
+    """Adds the bias to sums of products, scales them, and finishes the step.
+
+    With constant `filters`, the sums are of `x` as it is stored, and its zero comes off here.
+    """
+
+    def __init__(self, step: Step, core: Products, filters: Array | None) -> None:
+        def table(values: Array) -> Expression:
+            return load(View.of(values).broadcast(step.out.shape))
+
+        bias, total = core.bias, Expression("total", core.dtype)
+        if filters is not None and core.zero:
+            bias = (bias - core.zero * filters.sum(-1, np.int64)).astype(core.dtype)
+        if bias.any():
+            total += table(bias)
+        if core.scale is not None:
+            rounded = Expression("round", INT32, (total.cast(FLOAT32) * table(core.scale),))
+            total = rounded.clamp(*limits(INT16)).cast(INT16)
+        self._step, self._dtype, self._total = step, core.dtype, total
+
+    def emit(self, kernel: Kernel, sums: Vector, place: Place) -> None:
+        name = type_name(self._dtype, sums.lanes)
+        sums = kernel.let(Vector(f"convert_{name}({sums})", self._dtype, sums.lanes))
+        total = evaluate(kernel, self._total, sums.lanes, place, sums)
+        finish(kernel, self._step, sums.lanes, place, total)
+
+
+def held(kernel: Kernel, sums: list[Vector]) -> Address:
+    """The sums in an array, so that one copy of the epilogue can loop over them."""
+    dtype, lanes = FLOAT32 if sums[0].dtype == FLOAT16 else sums[0].dtype, sums[0].lanes
+    array = kernel.array("private", dtype, len(sums) * lanes)
+    for number, total in enumerate(sums):
+        kernel.emit((array + number * lanes).store(total.cast(dtype)))
+    return array

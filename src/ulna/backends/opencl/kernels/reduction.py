@@ -1,0 +1,90 @@
+"""The reduce primitive. A team of work-items shares each output that is too long for one."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ulna.backends.opencl.indices import Index, Symbol, at_most, count_of, power_above
+from ulna.backends.opencl.kernel import Kernel
+from ulna.backends.opencl.kernels.evaluation import combine, evaluate, finish
+from ulna.backends.opencl.target import Target
+from ulna.backends.opencl.vectors import Vector, literal
+from ulna.lower.primitives import Reduce, Step
+from ulna.lower.views import merged_shape
+
+
+@dataclass(frozen=True)
+class Teams:
+    #: Whether lanes and neighbouring work-items share an output, as for a row's softmax.
+    #: Otherwise they have one each, as when pooling channels. Either way they read side by side.
+    along: bool
+    lanes: int
+    team: int
+    teams: int
+
+    def emit(self, kernel: Kernel, step: Step) -> None:
+        core, kept, summed = _parts(step)
+        inner, outer = (self.lanes, 1) if self.along else (1, self.lanes)
+        count, order = math.prod(step.out.shape) // outer, 1 if self.along else -1
+        (group,), item = kernel.grid(
+            [count_of(count, self.teams)], [self.teams, self.team][::order]
+        )
+        team, member = item[::order]
+        number = kernel.index(group * self.teams + team)
+        # A team that has no output must still meet the barriers, so it repeats the last one.
+        output = (kept, kernel.index(at_most(number, count - 1) * outer))
+        total = kernel.let(literal(core.start, core.value.dtype).splat(self.lanes))
+        with kernel.loop(math.prod(core.extents), member * inner, self.team * inner) as position:
+            place = [output, (summed, position)][::order]
+            value = evaluate(kernel, core.value, self.lanes, place).splat(self.lanes)
+            kernel.emit(f"{total} = {combine(core.combine, total, value)};")
+        while total.lanes > outer:
+            half = total.lanes // 2
+            total = kernel.let(combine(core.combine, total.part(0, half), total.part(half, half)))
+        combine_team(
+            kernel, core.combine, total, member, self.team, 1 if self.along else self.teams
+        )
+        with kernel.block(f"if ({member} == 0 && {number} < {count})"):
+            finish(kernel, step, outer, [output], total)
+
+
+def combine_team(
+    kernel: Kernel, operation: str, total: Vector, member: Index, team: int, spacing: int
+) -> None:
+    """Combine the totals of work-items that lie `spacing` apart into the first one's, as a tree."""
+    if team == 1:
+        return
+    lanes = total.lanes
+    shared = kernel.array("local", total.dtype, kernel.group_size * lanes)
+    own = shared + Symbol("(int)get_local_id(0)") * lanes
+    kernel.emit(own.store(total))
+    with kernel.block(f"for (int reach = {team // 2}; reach; reach /= 2)"):
+        kernel.barrier()
+        with kernel.block(f"if ({member} < reach)"):
+            other = kernel.let((own + Symbol("reach") * (spacing * lanes)).load(lanes))
+            kernel.emit(f"{total} = {combine(operation, total, other)};")
+            kernel.emit(own.store(total))
+
+
+def variants(step: Step, target: Target) -> Iterator[Teams]:
+    core, kept, summed = _parts(step)
+    largest = max(core.views, key=lambda view: view.buffer.size, default=None)
+    steps = [largest.strides[axis] for axis in summed if largest and largest.shape[axis] > 1]
+    along = steps[-1:] == [1]
+    run = merged_shape(core.views, summed) if along else merged_shape(step.views + core.views, kept)
+    size = target.usual_group
+    for lanes in math.gcd(target.lanes, run[-1]), 1:
+        outputs = math.prod(step.out.shape) // (1 if along else lanes)
+        length = math.prod(core.extents) // (lanes if along else 1)
+        # Enough to fill the device, and to read whole cache lines, with a few turns for each.
+        wanted = max(target.busy_items // outputs, 8 if along and not target.is_cpu else 1)
+        for team in power_above(wanted), 1, 8, 64, 256:
+            team = min(team, power_above(count_of(length, 4)), 256, target.largest_group)
+            yield Teams(along, lanes, team, min(max(size // team, 1), power_above(outputs)))
+
+
+def _parts(step: Step) -> tuple[Reduce, range, range]:
+    """The core, the axes that are kept, and those that are reduced."""
+    assert isinstance(step.core, Reduce)
+    rank = len(step.out.shape)
+    return step.core, range(rank), range(rank, rank + len(step.core.extents))
