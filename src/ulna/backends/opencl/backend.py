@@ -1,14 +1,15 @@
 """GpuAcc as the runtime sees it."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from ulna.backends import Options, Refused, Supported, Timing, Workload, cache
 from ulna.graph import BackendError, Graph, Node
 from ulna.lower.lowering import lower, objection
+from ulna.lower.primitives import Step
 
 try:
     import pyopencl  # noqa: F401
@@ -18,7 +19,8 @@ except ImportError as error:  # It also fails to load if the system's OpenCL lib
     ) from error
 
 from ulna.backends.opencl import device as devices
-from ulna.backends.opencl.assembly import Assembly, Chooser
+from ulna.backends.opencl.assembly import Assembly
+from ulna.backends.opencl.kernels import Variant
 from ulna.backends.opencl.plan import Plan
 from ulna.backends.opencl.target import Target, storage
 from ulna.backends.opencl.tuner import tuned
@@ -49,7 +51,6 @@ class GpuAcc:
             os.environ.get("ULNA_OPENCL_DEVICE") if device is None else device
         )
         self.target, self._trials = self.device.target, trials
-        self._choose: Chooser = partial(tuned, self.device, trials)
 
     @property
     def description(self) -> str:
@@ -82,29 +83,26 @@ class GpuAcc:
             except GroupTooLargeError as error:
                 target = replace(target, largest_group=error.args[0] // 2)
         if workload.program.is_new:
-            report, workload.report = workload.report, None
-            workload.run(
-                []
-            )  # On zeros: a kernel that cannot launch must fail while it can fall back.
+            workload.rehearse()  # A kernel that cannot launch must fail while it can fall back.
             workload.program.keep()
-            workload.report = report
         return workload
 
     def _load(self, subgraph: Graph, target: Target, options: Options) -> Queued:
         def assemble() -> Assembly:
-            return Assembly(lower(subgraph, storage, target.stores_halves), target, self._choose)
+            return Assembly(lower(subgraph, storage, target.stores_halves), target, self._variants)
 
         if (report := options.report) is None:
             name = cache.key(type(self), self.device.identity, target, self._trials, subgraph)
             plan = Plan.of(cache.fetch(name, lambda: assemble().plan().parts()))
-            return Queued(self.device, target, plan, subgraph.outputs, timed=False)
+            return Queued(self.device, target, plan, subgraph.outputs)
         assembly = assemble()  # The cache does not know the layers' names.
-        workload = Queued(self.device, target, assembly.plan(), subgraph.outputs, timed=True)
         steps = assembly.steps
-        workload.report = lambda seconds: report(
-            [
-                Timing(layers, time, live)
-                for (layers, live), time in zip(steps, seconds, strict=True)
-            ]
-        )
-        return workload
+
+        def pass_on(seconds: Sequence[float]) -> None:
+            pairs = zip(steps, seconds, strict=True)
+            report([Timing(layers, time, live) for (layers, live), time in pairs])
+
+        return Queued(self.device, target, assembly.plan(), subgraph.outputs, pass_on)
+
+    def _variants(self, step: Step, target: Target) -> Sequence[Variant]:
+        return tuned(self.device, self._trials, step, target)

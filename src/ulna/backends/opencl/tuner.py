@@ -45,12 +45,9 @@ def _seconds(device: Device, target: Target, step: Step, tried: Sequence[Variant
     assembly = Assembly(
         Program(external, [], [step] * len(tried)), target, lambda *_: [next(pending)]
     )
-    rounds: list[list[float]] = []
     try:
-        workload = Queued(device, target, assembly.plan(), [], timed=True)
-        workload.report = rounds.append
-        for _ in range(ROUNDS):
-            workload.run([])
+        workload = Queued(device, target, assembly.plan(), report=lambda _: None)
+        rounds = [workload.rehearse() for _ in range(ROUNDS)]
     except (BackendError, GroupTooLargeError):
         if len(tried) == 1:
             return [float("inf")]

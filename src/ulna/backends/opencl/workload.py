@@ -21,20 +21,21 @@ class GroupTooLargeError(Exception):
 
 
 class Queued:
-    """A plan on a device. Runs take turns, as they share its memory and would share the device."""
+    """A plan on a device. Runs take turns, as they share its memory and would share the device.
+
+    After each run, `report` is given the seconds that each launch took.
+    """
 
     def __init__(
-        self, device: Device, target: Target, plan: Plan, outputs: Sequence[Value], timed: bool
+        self, device: Device, target: Target, plan: Plan, outputs: Sequence[Value] = (), report: Callable[[list[float]], None] | None = None
     ) -> None:
-        self._device, self._launches, self._timed = device, plan.launches, timed
+        self._device, self._launches, self._report = device, plan.launches, report
         self._inputs = plan.inputs
         self._outputs = list(zip(plan.outputs, outputs, strict=False))
         self._lock = threading.Lock()
-        #: If the workload is timed, this is given the seconds of each launch after each run.
-        self.report: Callable[[list[float]], None] | None = None
         self.program = Program(device, target, plan.source)
         with device.working("allocate the network's memory"):
-            properties = cl.command_queue_properties.PROFILING_ENABLE if timed else 0
+            properties = cl.command_queue_properties.PROFILING_ENABLE if report else 0
             self._queue = cl.CommandQueue(device.context, device.handle, properties)
             self._ports: dict[int, Copied | Mapped] = {}
             self._blocks = [
@@ -78,19 +79,28 @@ class Queued:
         with self._lock, self._device.working("run the network"):
             for spot, array in zip(self._inputs, inputs, strict=False):
                 self._at(spot, array)[...] = array
-            try:
-                for port in self._ports.values():
-                    port.send()
-                events = list(self._enqueue(range(len(self._launches)), ()))
-            finally:  # An interrupted run must leave the memory ready for the next.
-                self._hand_back()
+            seconds = self._compute()
             outputs = [self._at(spot, value).copy() for spot, value in self._outputs]
-            seconds = [0.0] * len(self._launches)
-            for number, event in events:
-                seconds[number] += (event.profile.end - event.profile.start) * 1e-9
-        if self.report:
-            self.report(seconds)
+        if self._report:
+            self._report(seconds)
         return outputs
+
+    def rehearse(self) -> list[float]:
+        """Run on the last inputs, or else on zeros. Gives the seconds that would be reported."""
+        with self._lock, self._device.working("run the network"):
+            return self._compute()
+
+    def _compute(self) -> list[float]:
+        try:
+            for port in self._ports.values():
+                port.send()
+            events = list(self._enqueue(range(len(self._launches)), ()))
+        finally:  # An interrupted run must leave the memory ready for the next.
+            self._hand_back()
+        seconds = [0.0] * len(self._launches)
+        for number, event in events:
+            seconds[number] += (event.profile.end - event.profile.start) * 1e-9
+        return seconds
 
     def _at(self, spot: Spot, like: Array | Value) -> Array:
         stop = spot.offset + math.prod(like.shape) * like.dtype.itemsize
@@ -113,7 +123,7 @@ class Queued:
                     kernel.set_arg(place, np.int64(turns[level]))
                 items = launches[number].groups * size
                 event = cl.enqueue_nd_range_kernel(self._queue, kernel, (items,), (size,))
-                if self._timed:
+                if self._report:
                     yield number, event
 
     def _hand_back(self) -> None:

@@ -49,12 +49,12 @@ def narrowed(filters: Array, target: Target) -> Array:
     """Weights in the fewest bytes that the options allow."""
     if filters.dtype.kind != "f":
         return filters.astype(np.int8) if filters.min() >= -128 and filters.max() < 128 else filters
-    is_small = target.stores_halves and filters.dtype == FLOAT32 and _fits_halves(filters)
+    is_small = target.stores_halves and _fits_halves(filters)
     return filters.astype(FLOAT16) if is_small else filters
 
 
 def _fits_halves(filters: Array) -> bool:
-    return bool(np.abs(filters).max() <= np.finfo(FLOAT16).max)
+    return filters.dtype == FLOAT32 and bool(np.abs(filters).max() <= np.finfo(FLOAT16).max)
 
 
 def accumulate(kernel: Kernel, total: Vector, x: Vector, weights: Vector) -> None:
