@@ -17,17 +17,17 @@ from ulna.ops.rounding import store
 _NUMPY, _RAW, _TEXT = (".npy", ".npz"), (".bin", ".raw"), (".txt", ".csv", ".tsv")
 SUFFIXES = _NUMPY + _RAW + _TEXT
 
-_WORD = re.compile(r"""[^\s,;\[\]"]+""")
+_WORD = re.compile(r"""[^\s,;:\[\]"]+""")
 
 
 def load(
-    path: Path, info: TensorInfo, place: int | None, quantize: bool
+    path: Path, info: TensorInfo, place: int | None, quantize: bool, suffix: str | None = None
 ) -> tuple[Array, list[str]]:
     """The array for an input, and what was done to get it.
 
-    `place` is the input's number, if the file holds other inputs too.
+    `place` is the input's number, if the file holds other inputs too. `suffix` overrides its own.
     """
-    suffix, steps = path.suffix.lower(), []
+    suffix, steps = suffix or path.suffix.lower(), []
     quantize = quantize and info.quantization is not None
     if suffix in _RAW:
         array = _raw(path, info, np.dtype(np.float32) if quantize else info.dtype)

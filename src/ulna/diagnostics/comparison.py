@@ -6,7 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from ulna.backends import Backend, registry
-from ulna.diagnostics.distance import COARSE_ROUNDING, allowance, distance, unit
+from ulna.diagnostics.distance import (
+    EIGHT_BIT_ROUNDING,
+    allowance,
+    distance,
+    engine_allowances,
+    unit,
+)
 from ulna.diagnostics.engines import ENGINES, Tensors, run_engine
 from ulna.diagnostics.subject import Model, resolve
 from ulna.graph import Array, BackendError, Graph, InputError, Layer, Value
@@ -65,9 +71,10 @@ def compare(
     """
     graph, arrays, rest = resolve(model, inputs, options)
     network = compile(graph, **rest)
-    bench = _Bench(graph, arrays, rest)
+    bench, wider = _Bench(graph, arrays, rest), {}
     if isinstance(against, str) and (name := against.lower()) in ENGINES:
         expected = bench.match(run_engine(name, model, options.get("signature"), graph, arrays))
+        wider = engine_allowances(graph)
     else:
         reference = _backend(against)
         plain = {"backends": [reference, "CpuRef"], "optimize": False}
@@ -80,7 +87,7 @@ def compare(
     for value, theirs in expected.items():
         layer, error = bench.layers[value], distance(own[value], theirs)
         verdict = "rounding" if error else "same"
-        if error > allowance(value.element, bench.is_coarse):
+        if error > max(allowance(value.element, bench.is_coarse), wider.get(layer, 0)):
             verdict = "differs"
         elif value is fused:
             verdict = "differs when fused"
@@ -172,7 +179,7 @@ class _Bench:
         def is_changed(value: Value, got: Array) -> bool:
             limit = allowance(value.element, self.is_coarse)
             if slack:
-                limit = max(limit, 5 * COARSE_ROUNDING * (256 if limit == 1 else 1))
+                limit = max(limit, EIGHT_BIT_ROUNDING * (256 if limit == 1 else 1))
             return distance(got, chained[value]) > limit
 
         wrong = [

@@ -4,12 +4,14 @@ import math
 
 import numpy as np
 
-from ulna.graph import Array, Element
+from ulna.graph import Array, Element, Graph, Layer
 
 #: Float rounding may move a layer's output by this part of its range.
 FLOAT_ROUNDING = 1e-3
 #: The same for 16-bit floats, `fp16` and `fast_math`.
 COARSE_ROUNDING = 2e-2
+#: The same where floats are rounded to eight bits on the way.
+EIGHT_BIT_ROUNDING = 0.1
 
 
 def unit(element: Element) -> str:
@@ -42,3 +44,21 @@ def allowance(element: Element, coarse: bool) -> float:
         return COARSE_ROUNDING if coarse or element.dtype.itemsize < 4 else FLOAT_ROUNDING
     is_rounded = element.quantization or (element.is_integer and element.dtype.itemsize <= 2)
     return 1 if is_rounded else 0
+
+
+def engine_allowances(graph: Graph) -> dict[Layer, float]:
+    """The layers of a model that other engines approximate, and by how much.
+
+    LiteRT quantises the float inputs of a layer with eight-bit weights, where Ulna dequantises the
+    weights. Its int16 functions interpolate in tables.
+    """
+    allowances: dict[Layer, float] = {}
+    for node in graph.nodes:
+        has_rounded_weights = any(
+            value.quantization and value.data is not None for value in node.operands
+        )
+        if node.output.element.is_float and has_rounded_weights:
+            allowances |= dict.fromkeys(node.layers, EIGHT_BIT_ROUNDING)
+        elif node.output.quantization and node.output.dtype.itemsize == 2:
+            allowances |= dict.fromkeys(node.layers, FLOAT_ROUNDING * 2**16)
+    return allowances

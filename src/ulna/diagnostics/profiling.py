@@ -1,12 +1,12 @@
 """Times the steps that really run, and charges them to the model's layers."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from statistics import median
 from time import perf_counter
-from typing import Any
+from typing import Any, TypeAlias
 
 from ulna.backends import Timing
 from ulna.diagnostics.layers import Work, measure
@@ -18,6 +18,8 @@ from ulna.runtime.network import Network, compile
 SECONDS, FEWEST_RUNS, MOST_RUNS = 1, 3, 200
 #: Stands for a backend's work that belongs to no layer, when there is no layer to charge it to.
 _NO_LAYER = Layer("(no layer)", "copy", -1)
+#: A step, after the layer that it is charged to and the backend that ran it.
+_Charged: TypeAlias = tuple[Layer, str, Timing]
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class LayerTime:
 
 @dataclass(frozen=True)
 class Step:
-    """A kernel of a typical run. Its times are in microseconds."""
+    """A kernel of a run. Its times are in microseconds."""
 
     #: The `id` of the layer that it is charged to.
     id: int
@@ -57,7 +59,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Profile:
-    """Where a run's time goes. The layers' times are medians over `runs` runs."""
+    """Where a run's time goes. Each step's time is its median over `runs` runs."""
 
     layers: tuple[LayerTime, ...]
     steps: tuple[Step, ...]
@@ -66,13 +68,6 @@ class Profile:
     microseconds: float
     #: A whole call of `run`, which also moves data between backends and collects the times.
     run_microseconds: float
-
-
-@dataclass(frozen=True)
-class _Run:
-    seconds: float
-    #: Each step with its backend, and the layer that it is charged to.
-    steps: list[tuple[Layer, str, Timing]]
 
 
 def profile(model: Model, *inputs: Any, runs: int | None = None, **options: Any) -> Profile:
@@ -91,7 +86,8 @@ def profile(model: Model, *inputs: Any, runs: int | None = None, **options: Any)
     network = compile(graph, **options, timing=lambda *report: reported.append(report))
     work = measure(graph, [array.shape for array in arrays])
     network.run(*arrays)
-    timed: list[_Run] = []
+    timed: list[list[_Charged]] = []
+    lengths = []
     deadline = perf_counter() + (0 if runs else SECONDS)
     while len(timed) < (runs or FEWEST_RUNS) or (
         perf_counter() < deadline and len(timed) < MOST_RUNS
@@ -99,17 +95,28 @@ def profile(model: Model, *inputs: Any, runs: int | None = None, **options: Any)
         reported.clear()
         started = perf_counter()
         network.run(*arrays)
-        seconds = perf_counter() - started
-        timed.append(_Run(seconds, [step for part in reported for step in _charge(*part, work)]))
-    typical = sorted(timed, key=lambda run: run.seconds)[len(timed) // 2]
-    layers = _layer_times(timed, typical, work, network)
-    total = sum(layer.microseconds for layer in layers)
-    return Profile(layers, _timeline(typical), len(timed), total, typical.seconds * 1e6)
+        lengths.append(perf_counter() - started)
+        timed.append([step for part in reported for step in _charge(*part, work)])
+    steps = _typical(timed)
+    total = sum(step.seconds for _, _, step in steps) * 1e6
+    layers = _layer_times(steps, work, network)
+    return Profile(layers, _timeline(steps), len(timed), total, median(lengths) * 1e6)
 
 
-def _charge(
-    backend: str, steps: Sequence[Timing], work: Mapping[Layer, Work]
-) -> list[tuple[Layer, str, Timing]]:
+def _typical(timed: Sequence[Sequence[_Charged]]) -> list[_Charged]:
+    """The median of each step, over the runs that took the usual path: a state may change that."""
+    paths = defaultdict(list)
+    for run in timed:
+        paths[tuple(owner for owner, _, _ in run)].append(run)
+    steps = []
+    for repeats in zip(*max(paths.values(), key=len), strict=True):
+        owner, backend, step = repeats[0]
+        seconds = median(each.seconds for _, _, each in repeats)
+        steps.append((owner, backend, replace(step, seconds=seconds)))
+    return steps
+
+
+def _charge(backend: str, steps: Sequence[Timing], work: Mapping[Layer, Work]) -> list[_Charged]:
     """Each step goes to its layer with the most MACs. One with no layer serves its neighbour."""
     owners = [
         max(step.layers, key=lambda layer: work.get(layer, Work()).macs, default=None)
@@ -123,19 +130,14 @@ def _charge(
 
 
 def _layer_times(
-    timed: Sequence[_Run], typical: _Run, work: Mapping[Layer, Work], network: Network
+    steps: Sequence[_Charged], work: Mapping[Layer, Work], network: Network
 ) -> tuple[LayerTime, ...]:
-    totals = [Counter[Layer]() for _ in timed]
-    for total, run in zip(totals, timed, strict=True):
-        for owner, _, step in run.steps:
-            total.update({owner: step.seconds * 1e6})
-    backends = {owner: backend for owner, backend, _ in typical.steps}
-    times = {layer: median(total[layer] for total in totals) for layer in backends}
+    times: dict[Layer, float] = defaultdict(float)
+    for owner, _, step in steps:
+        times[owner] += step.seconds * 1e6
+    backends = {owner: backend for owner, backend, _ in steps}
     hosts = {
-        layer: owner
-        for owner, _, step in typical.steps
-        for layer in step.layers
-        if layer not in times
+        layer: owner for owner, _, step in steps for layer in step.layers if layer not in times
     }
     placed = {(record.layer, record.op): record.backend for record in network.placement}
     macs = Counter[Layer]()
@@ -164,10 +166,10 @@ def _layer_times(
     return tuple(rows)
 
 
-def _timeline(run: _Run) -> tuple[Step, ...]:
+def _timeline(run: Sequence[_Charged]) -> tuple[Step, ...]:
     """The run's steps end to end, as backends tell how long a step took but not when."""
     steps, start = [], 0.0
-    for owner, backend, step in run.steps:
+    for owner, backend, step in run:
         names, length = tuple(layer.name for layer in step.layers), step.seconds * 1e6
         steps.append(Step(owner.position, backend, names, start, length, step.live_bytes))
         start += length

@@ -206,6 +206,11 @@ def entry_point(
     return graph.cut([outputs] if isinstance(outputs, str) else outputs)
 
 
+def hand_over_state(old: Network, new: Network) -> None:
+    """Let a network of the same graph go on from where another has got to."""
+    new._state = old._state
+
+
 def arguments_of(network: Network) -> tuple[Graph, dict[str, Any]]:
     """The graph and the further arguments from which `compile` makes the same network again."""
     wanted = network._compiler.wanted
