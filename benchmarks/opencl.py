@@ -113,7 +113,9 @@ def clblast_gemm(backend: GpuAcc, x: np.ndarray, weights: np.ndarray) -> list[En
         def run() -> None:
             operands = a.int_ptr, 0, depth, b.int_ptr, 0, stored.shape[1]
             rest = c.int_ptr, 0, columns, ctypes.byref(pointer(queue.int_ptr)), None
-            if status := sgemm(row_major, plain, layout, rows, columns, depth, 1, *operands, 0, *rest):
+            if status := sgemm(
+                row_major, plain, layout, rows, columns, depth, 1, *operands, 0, *rest
+            ):
                 raise SystemExit(f"CLBlast failed with status {status}")
             queue.finish()
 
@@ -144,23 +146,31 @@ def gemm(backend: GpuAcc, options: argparse.Namespace) -> Iterator[tuple[str, fl
             yield f"{network} {rows}x{columns}x{depth}", *min(races, key=lambda one: one[2])
 
 
-def models(backend: GpuAcc, options: argparse.Namespace) -> Iterator[tuple[str, float, float, float]]:
+def models(
+    backend: GpuAcc, options: argparse.Namespace
+) -> Iterator[tuple[str, float, float, float]]:
     """Whole runs, with their transfers."""
     random = np.random.default_rng(0)
     for path in options.models:
         ours, plain = (ulna.load(path, [one, "CpuRef"]) for one in (backend, Plain()))
         inputs = [
-            random.uniform(0, 100 if info.quantization else 1, [size or 1 for size in info.shape]).astype(info.dtype)
+            random.uniform(
+                0, 100 if info.quantization else 1, [size or 1 for size in info.shape]
+            ).astype(info.dtype)
             for info in ours.inputs
         ]
         for got, expected in zip(ours.run(*inputs), plain.run(*inputs), strict=True):
             np.testing.assert_allclose(got, expected, atol=1e-3 * np.abs(expected).max())
-        engines = (lambda network=network, inputs=inputs: network.run(*inputs) for network in (ours, plain))
+        engines = (
+            lambda network=network, inputs=inputs: network.run(*inputs) for network in (ours, plain)
+        )
         yield path.stem, *race(*engines, options.rounds)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("contest", choices=["gemm", "models"])
     parser.add_argument("models", nargs="*", type=Path)
     parser.add_argument("--rounds", type=int, default=9)

@@ -27,7 +27,12 @@ class Queued:
     """
 
     def __init__(
-        self, device: Device, target: Target, plan: Plan, outputs: Sequence[Value] = (), report: Callable[[list[float]], None] | None = None
+        self,
+        device: Device,
+        target: Target,
+        plan: Plan,
+        outputs: Sequence[Value] = (),
+        report: Callable[[list[float]], None] | None = None,
     ) -> None:
         self._device, self._launches, self._report = device, plan.launches, report
         self._inputs = plan.inputs
@@ -56,7 +61,7 @@ class Queued:
             self._ports[number] = port = kind(queue, size, role == "inputs")
             buffer = port.buffer
         # Drivers put off allocating until first use, which must come while a fallback is possible.
-        cl.enqueue_fill_buffer(queue, buffer, np.uint32(0), 0, size)
+        cl.enqueue_fill_buffer(queue, buffer, np.uint8(0), 0, size)
         return buffer
 
     def _bind(self, number: int) -> tuple[cl.Kernel, list[tuple[int, int]]]:

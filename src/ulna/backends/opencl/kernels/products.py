@@ -41,7 +41,7 @@ def sum_type(core: Products, filters: Array | None, target: Target) -> DType:
         )
     if filters is None:
         return core.dtype
-    largest = np.abs(filters.astype(INT32)).sum(-1, np.int64).max() * -int(limits(core.x.dtype)[0])
+    largest = np.abs(filters.astype(INT32)).sum(-1, np.int64).max() * core.largest
     return FLOAT32 if largest <= _EXACT_IN_FLOAT else core.dtype
 
 

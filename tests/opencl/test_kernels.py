@@ -1,0 +1,65 @@
+"""The generated kernels give CpuRef's results, in the forms for each kind of device."""
+
+import numpy as np
+import pytest
+
+from cases import CASES
+from support.case import Case
+from support.opencl import DESKTOP, PHONE, batches, check_cases, gpu_acc, sample, shuffled
+from support.tensors import f32, given, tensor
+from ulna.ops.contraction import MatMul
+
+PRODUCTS = [name for name in CASES if name.startswith(("contraction/", "reduction/"))]
+FLOATS = [
+    name
+    for name in CASES
+    if "f32" in name and name.startswith(("contraction/", "normalisation/", "recurrent/"))
+]
+
+
+def table(names):
+    return {name: CASES[name] for name in names}
+
+
+@pytest.mark.parametrize("names", batches(sample(CASES, 56, seed=0)), ids=lambda names: names[0])
+def test_matches_reference(names):
+    check_cases(table(names), gpu_acc())
+
+
+@pytest.mark.parametrize("features", [DESKTOP, PHONE], ids=["desktop", "phone"])
+@pytest.mark.parametrize("names", batches(sample(PRODUCTS, 8, seed=1)), ids=lambda names: names[0])
+def test_any_variant_for_a_gpu_matches_reference(names, features):
+    check_cases(table(names), gpu_acc(shuffled(names[0]), **features))
+
+
+def test_sums_past_the_whole_numbers_of_a_float_stay_exact():
+    # With x at -127, 1041 odd products make an odd sum just past 2^24.
+    cases = {
+        depth: Case(
+            MatMul(),
+            given(np.full((2, depth), -127), np.int8),
+            given(np.full((depth, 4), 127), np.int8).constant,
+            into=tensor(np.int32),
+        )
+        for depth in (1031, 1041)
+    }
+    check_cases(cases, gpu_acc())
+
+
+def near(share):
+    def check(got, expected):
+        for ours, theirs in zip(got, expected, strict=True):
+            assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+            np.testing.assert_allclose(ours, theirs, atol=share * np.abs(theirs).max())
+
+    return check
+
+
+@pytest.mark.parametrize("names", batches(sample(FLOATS, 6, seed=2)), ids=lambda names: names[0])
+def test_halves_stay_near_the_reference(names):
+    check_cases(table(names), gpu_acc(), near(4e-3), fp16=True)
+
+
+def test_weights_too_large_for_halves_stay_floats():
+    cases = {"large": Case(MatMul(), f32(3, 8), f32(8, 4).between(1e5, 1e6).constant)}
+    check_cases(cases, gpu_acc(), fp16=True)

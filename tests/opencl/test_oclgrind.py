@@ -1,0 +1,44 @@
+"""Oclgrind finds no race, no access out of bounds or out of alignment, and no divergent barrier."""
+
+import math
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from cases import CASES
+from support.needs import ROOT, need
+from support.opencl import batches, sample
+from support.tensors import Tensor
+
+#: The simulator takes about a second for each few hundred thousand instructions.
+SMALL = [
+    name
+    for name, case in CASES.items()
+    if sum(math.prod(one.shape) for one in case.operands if isinstance(one, Tensor)) < 5000
+]
+RUNS = [
+    pytest.param(kind, names, id=f"{kind}-{names[0]}")
+    for kind in ("desktop", "phone", "cpu")
+    for names in batches(sample(SMALL, 30, seed=kind), 60)
+]
+
+
+@pytest.mark.parametrize(("kind", "names"), RUNS)
+def test_runs_clean(kind, names, tmp_path):
+    need(shutil.which("oclgrind"), "needs Debian's oclgrind")
+    log, script = tmp_path / "oclgrind.log", Path(__file__).with_name("under_oclgrind.py")
+    checks = "--data-races", "--uniform-writes", "--num-threads", "1"
+    paths = os.pathsep.join([str(ROOT / "tests"), os.environ.get("PYTHONPATH", "")])
+    done = subprocess.run(
+        ["oclgrind", *checks, "--log", log, sys.executable, script, kind, *names],
+        env=os.environ
+        | {"PYTHONPATH": paths, "ULNA_OPENCL_DEVICE": "", "ULNA_CACHE_DIR": str(tmp_path)},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr[-4000:]
+    assert (log.read_text() + done.stderr)[:4000] == ""
