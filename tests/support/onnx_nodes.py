@@ -1,4 +1,4 @@
-"""Runs ONNX's own node tests. As a script, it sweeps them all: `onnx_nodes.py BACKEND [PATTERN]`."""
+"""Runs ONNX's own node tests. As a script, it sweeps them: `onnx_nodes.py BACKEND [PATTERN]`."""
 
 import re
 import sys

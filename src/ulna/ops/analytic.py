@@ -9,7 +9,6 @@ cosh = Function("cosh", np.cosh)
 arcsinh = Function("arcsinh", np.arcsinh)
 arccosh = Function("arccosh", np.arccosh)
 arctanh = Function("arctanh", np.arctanh)
-log1p = Function("log1p", np.log1p)
 expm1 = Function("expm1", np.expm1)
 #: What is left by a division that truncates, so it has the sign of the dividend.
 remainder = Function("remainder", np.fmod, 2, "fiu")

@@ -10,6 +10,7 @@ from ulna.graph import (
     Element,
     Graph,
     InputError,
+    ModelError,
     Op,
     Shape,
     State,
@@ -45,7 +46,10 @@ class If(Op):
     def infer(self, condition: Value, *inputs: Value) -> list[Shape]:
         if condition.data is not None:
             return _shapes(self.chosen(condition), inputs)
-        return _agreed(_shapes(self.then, inputs), _shapes(self.otherwise, inputs))
+        try:
+            return _agreed(_shapes(self.then, inputs), _shapes(self.otherwise, inputs))
+        except ModelError as error:  # The condition may be just what keeps these shapes from it.
+            raise Undetermined from error
 
     def evaluate(self, condition: Value, *inputs: Value) -> list[Array]:
         return evaluate_graph(self.chosen(condition), [value.array for value in inputs])

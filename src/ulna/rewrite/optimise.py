@@ -6,7 +6,7 @@ from dataclasses import replace
 from ulna.graph import Graph, Node
 from ulna.ops.composite import Composite
 from ulna.ops.scan import Scan
-from ulna.rewrite import clamps, dilation, identities, layout, padding, sinking, weights
+from ulna.rewrite import clamps, dilation, identities, layout, padding, patterns, sinking, weights
 from ulna.rewrite.driver import Replacement, Rule, Unshared, rewrite, rule
 from ulna.rewrite.duplicates import merge_duplicates
 from ulna.rewrite.specialise import EXPANDING, RESOLVING, expand_composite
@@ -33,6 +33,7 @@ _SHARED = (
     *layout.RULES,
     *padding.RULES,
     *weights.RULES,
+    *patterns.RULES,
     *sinking.RULES,
 )
 _EARLY = (*RESOLVING, expand_unmatched, *_SHARED, *sinking.EARLY_RULES, *dilation.RULES)

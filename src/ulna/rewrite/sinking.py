@@ -4,6 +4,7 @@ A channels-first network is written with transposes round each channels-last op.
 sunk, none is left between its convolutions.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -140,6 +141,28 @@ def sink_transpose_through_shuffle(node: Node, _: Unshared) -> Replacement:
     return None
 
 
+@rule(Reshape)
+def sink_transpose_through_flattening(node: Node, _: Unshared) -> Replacement:
+    """Joining axes that were neighbours already, as where an image becomes a list of tokens."""
+    inner = made_by(node.operands[0], Transpose)
+    if inner is None or not node.output.size or node.output.rank >= inner.output.rank:
+        return None
+    x, shape = inner.operands[0], node.output.shape
+    long_axes = [axis for axis in range(x.rank) if x.shape[axis] != 1]
+    waiting = [axis for axis in order_of(inner) if axis in long_axes]
+    starts: list[int] = []
+    for size in shape:
+        run: list[int] = []
+        while waiting and math.prod(x.shape[axis] for axis in run) < size:
+            run.append(waiting.pop(0))
+        are_neighbours = run == [axis for axis in long_axes if run and run[0] <= axis <= run[-1]]
+        if not are_neighbours or math.prod(x.shape[axis] for axis in run) != size:
+            return None
+        starts.append(run[0] if run else starts[-1] if starts else -1)
+    stored = sorted(range(len(shape)), key=starts.__getitem__)
+    return Transpose()(Reshape()(x, [shape[axis] for axis in stored]), _inverse(stored))
+
+
 def _swapping(axis: int, rank: int) -> tuple[int, ...]:
     return (*range(axis), axis + 1, axis, *range(axis + 2, rank))
 
@@ -171,5 +194,5 @@ def sink_reshapes(node: Node, _: Unshared) -> Replacement:
 
 
 RULES = (sink_transposes_of_operands, sink_transpose, sink_reshapes)
-#: This undoes a merge that the late layout rules make, so the two never run together.
-EARLY_RULES = (sink_transpose_through_shuffle,)
+#: These undo merges that the late layout rules make, so the two never run together.
+EARLY_RULES = (sink_transpose_through_shuffle, sink_transpose_through_flattening)

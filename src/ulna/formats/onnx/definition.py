@@ -18,13 +18,17 @@ import numpy as np
 
 from ulna.graph import FLOAT32, Element, ModelError, Undetermined, Value, constant
 from ulna.ops.composite import Composite
-from ulna.ops.elementwise import Convert
+from ulna.ops.elementwise import Convert, Reinterpret
 from ulna.ops.interpreter import evaluate_node
 from ulna.ops.movement import Movement, Transpose
 
 Function: TypeAlias = Callable[..., Value | Sequence[Value]]
 #: The results' types, given the inputs and the attributes.
 Gives: TypeAlias = Callable[[Sequence[Any], Mapping[str, Any]], Sequence[Element]]
+
+#: Which operands a function takes from before their DequantizeLinear. With "tensors" or "weights
+#: too" it must round just once. With "moves" it only moves the entries of its first input.
+Quantised: TypeAlias = Literal["tensors", "weights too", "moves"] | None
 
 #: By name, which outside ONNX's own domain is `domain.name`.
 OPERATORS: dict[str, "Definition"] = {}
@@ -79,8 +83,7 @@ class Definition:
     function: Function
     #: Needed only if the function may wait, and its results' type is not that of its first input.
     gives: Gives | None = None
-    #: Which operands it takes from before their DequantizeLinear. Such a function must round once.
-    quantised: Literal["tensors", "weights too"] | None = None
+    quantised: Quantised = None
 
     @cached_property
     def parameters(self) -> Mapping[str, inspect.Parameter]:
@@ -92,15 +95,38 @@ class Definition:
         return [name for name, each in named if each.kind == each.POSITIONAL_OR_KEYWORD]
 
     def apply(self, inputs: Sequence[Value | None], attributes: Mapping[str, Any]) -> list[Value]:
+        if self.quantised == "moves":
+            return self._move(inputs, attributes)
         given = list(inputs)
         for place, value in enumerate(inputs if self.quantised else ()):
             stored = value and _before_dequantising(value)
-            is_weights = self.quantised == "weights too" and place and stored
-            if stored and (
-                is_weights or (stored.element.axis is None and stored.dtype.itemsize < 4)
-            ):
+            if stored and (_is_activation(stored) or (self.quantised == "weights too" and place)):
                 given[place] = stored
-        if given == list(inputs):
+        return self._call(inputs, given, attributes)
+
+    def _move(self, inputs: Sequence[Value | None], attributes: Mapping[str, Any]) -> list[Value]:
+        """Move a quantised tensor as it is, and dequantise it or take its integers afterwards."""
+        x, *others = inputs
+        node = x and x.producer
+        if x and node and isinstance(node.op, Convert | Reinterpret):
+            (source,) = node.operands
+            if source.data is None and _is_activation(source):
+                inputs = [source, *others]
+                results = self._call(inputs, inputs, attributes)
+                return [
+                    node.op(value, into=x.element) if value.quantization else value
+                    for value in results
+                ]
+        return self._call(inputs, inputs, attributes)
+
+    def _call(
+        self,
+        inputs: Sequence[Value | None],
+        given: Sequence[Value | None],
+        attributes: Mapping[str, Any],
+    ) -> list[Value]:
+        """The results for the operands `given`, in the types that they would have for `inputs`."""
+        if list(given) == list(inputs):
             try:
                 return _listed(self.function(*inputs, **attributes))
             except Undetermined:
@@ -120,7 +146,7 @@ class Definition:
 def operator(
     *names: str,
     gives: Gives | Sequence[Element] | None = None,
-    quantised: Literal["tensors", "weights too"] | None = None,
+    quantised: Quantised = None,
 ) -> Callable[[Function], Definition]:
     """Define the operators of these names by a function."""
     rule = (lambda *_: gives) if isinstance(gives, Sequence) else gives
@@ -144,6 +170,10 @@ def converted(x: Value, element: Element) -> Value:
 
 def _listed(results: Value | Sequence[Value]) -> list[Value]:
     return [results] if isinstance(results, Value) else list(results)
+
+
+def _is_activation(x: Value) -> bool:
+    return x.quantization is not None and x.element.axis is None and x.dtype.itemsize <= 2
 
 
 def _before_dequantising(value: Value) -> Value | None:

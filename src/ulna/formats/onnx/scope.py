@@ -6,7 +6,6 @@ import itertools
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +16,13 @@ from onnx import (
     GraphProto,
     NodeProto,
     OperatorSetIdProto,
-    TypeProto,
-    defs,
     helper,
 )
 
 import ulna.formats.onnx.operators  # noqa: F401 - registers the operators
 from ulna.formats.onnx import storage
-from ulna.formats.onnx.definition import MALFORMED, OPERATORS, Definition, malformed_as
+from ulna.formats.onnx.definition import MALFORMED, OPERATORS, Definition, Operator, malformed_as
+from ulna.formats.onnx.schemas import body_of, has_body, result_types, schema_of, with_attributes
 from ulna.graph import (
     Layer,
     ModelError,
@@ -38,12 +36,8 @@ from ulna.graph import (
 from ulna.ops.elementwise import Convert, Reinterpret
 from ulna.ops.interpreter import evaluate_node
 
-#: The opsets whose meanings the definitions follow.
-OLDEST, NEWEST = 7, 29
 #: How many nodes a model may have with its functions expanded.
 MOST_NODES = 1_000_000
-#: These have function bodies, but of operators that Ulna lacks.
-_NO_USABLE_BODY = {"Bernoulli", "SequenceMap"}
 
 
 def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
@@ -56,18 +50,6 @@ def _domain(name: str) -> str:
 
 def _full_name(node: NodeProto) -> str:
     return f"{node.domain}.{node.op_type}" if _domain(node.domain) else node.op_type
-
-
-@lru_cache(1024)
-def schema_of(name: str, opset: int) -> Any:
-    # ONNX Runtime had LayerNormalization in this domain long before the standard did.
-    opset = max(opset, 17) if name == "LayerNormalization" else opset
-    return defs.get_schema(name, opset) if defs.has(name, opset) else None
-
-
-def has_body(schema: Any) -> bool:
-    defined = schema.has_function or schema.has_context_dependent_function
-    return bool(defined) and schema.name not in _NO_USABLE_BODY
 
 
 class Model:
@@ -87,11 +69,6 @@ class Model:
         name, opset = _full_name(node), opsets.get(_domain(node.domain), 1)
         definition, listed = OPERATORS.get(name), f"{name} (opset {opset})"
         if not _domain(node.domain):
-            known = OLDEST <= opset <= min(NEWEST, defs.onnx_opset_version())
-            if not known:
-                return (
-                    f"opset {opset} (it reads {OLDEST} to {min(NEWEST, defs.onnx_opset_version())})"
-                )
             schema = schema_of(name, opset)
             if schema is None or definition is None:
                 return None if schema and has_body(schema) else listed
@@ -195,8 +172,17 @@ class Scope:
             for name, each in schema.attributes.items()
             if each.default_value.type
         }
-        body = _body(schema, opset, node, inputs, attributes)
-        return self._call(body, inputs, defaults | attributes, layer)
+        arguments, resolved = defaults | attributes, with_attributes(node, attributes)
+        if body := body_of(schema, opset, resolved, inputs):
+            return self._call(body, inputs, arguments, layer)
+
+        def expand(*sized: Value | None) -> list[Value]:
+            if not (body := body_of(schema, opset, resolved, sized)):
+                raise UnsupportedError("Ulna does not support this form of it")
+            return Scope(Model((), None), {"": opset})._call(body, sized, arguments, layer)
+
+        results = result_types(schema, resolved, inputs)  # Its body depends on the inputs' shapes.
+        return list(Operator(node.op_type, expand, (), results).apply(*inputs).outputs)
 
     def _call(
         self,
@@ -253,42 +239,6 @@ def _apply(
             inputs[place] = constant(numbers, np.int64 if not numbers.size else None)
     wanted = {name: context[name] for name in context if name in definition.parameters}
     return definition.apply(inputs, wanted | attributes)
-
-
-def _body(
-    schema: Any,
-    opset: int,
-    node: NodeProto,
-    inputs: Sequence[Value | None],
-    attributes: Mapping[str, AttributeProto],
-) -> FunctionProto:
-    """The function that ONNX defines the operator by."""
-    dependent = schema.has_context_dependent_function
-    versions = (
-        schema.context_dependent_function_opset_versions
-        if dependent
-        else schema.function_opset_versions
-    )
-    version = max((each for each in versions if each <= opset), default=min(versions))
-    if not dependent:
-        return FunctionProto.FromString(schema.get_function_with_opset_version(version))
-    resolved = NodeProto(op_type=node.op_type, input=node.input, output=node.output)
-    for name, each in attributes.items():
-        resolved.attribute.append(each)
-        resolved.attribute[-1].name = name
-    types = [
-        helper.make_tensor_type_proto(storage.code_of(value), value.known_shape)
-        if value
-        else TypeProto()
-        for value in inputs
-    ]
-    content = schema.get_context_dependent_function_with_opset_version(
-        version, resolved.SerializeToString(), [each.SerializeToString() for each in types]
-    )
-    body = FunctionProto.FromString(content)
-    if not body.node:
-        raise UnsupportedError("Ulna does not support this form of it")
-    return body
 
 
 def _settle(results: Sequence[Value], layer: Layer) -> None:

@@ -19,6 +19,17 @@ def _cosine_of_arcsine(x: Value) -> Value:
     return ops.sqrt(multiply(ops.subtract(like(x, 1), x), add(x, like(x, 1))))
 
 
+def log1p(x: Value) -> Value:
+    """`log(1 + x)`, corrected for what the sum rounds away."""
+    wide = converted(x, x.element.real)
+    total = add(wide, like(wide, 1))
+    kept = ops.subtract(total, like(wide, 1))
+    ratio = Select()(ops.equal(kept, wide), like(wide, 1), divide(wide, kept))
+    return Select()(
+        ops.equal(kept, like(wide, 0)), wide, multiply(ops.log(total), ratio), into=x.element
+    )
+
+
 #: These round once, so they may work on quantised tensors.
 _DIRECT: dict[str, Op] = {
     "Add": add,
@@ -39,8 +50,7 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "Sqrt": ops.sqrt,
     "Exp": ops.exp,
     "Expm1": analytic.expm1,
-    "Log": ops.log,
-    "Log1p": analytic.log1p,
+    "Log1p": log1p,
     "Erf": ops.erf,
     "Softplus": ops.softplus,
     "Mish": lambda x: multiply(x, ops.tanh(ops.softplus(x))),
@@ -180,7 +190,9 @@ def constant_of(
     return given[0]
 
 
-@operator("Dropout", gives=lambda inputs, _: (inputs[0].element, Element(bool)))
+@operator(
+    "Dropout", gives=lambda inputs, given: (inputs[0].element, Element(bool))[: given["outputs"]]
+)
 def dropout(
     x: Value,
     ratio: Value | None = None,

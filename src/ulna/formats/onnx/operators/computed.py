@@ -89,7 +89,7 @@ def fourier_transform(
         return constant(_spectrum(_complex(x), size or x.shape[place], place, onesided), x.dtype)
     if onesided:
         return constant(np.fft.irfft(_complex(x).astype(complex), size, place)[..., None], x.dtype)
-    signal = np.fft.ifft(_complex(x).astype(complex), size, place)
+    signal = np.fft.ifft(_complex(x), size, place)
     return constant(np.stack([signal.real, signal.imag], -1), x.dtype)
 
 

@@ -9,7 +9,7 @@ from ulna.formats.onnx.operators.movement import moved
 from ulna.graph import INT64, Value, constant
 from ulna.ops import lookup, sequences
 from ulna.ops.checks import resolve_axis
-from ulna.ops.elementwise import Select, add, divide, invert, less, negative, subtract
+from ulna.ops.elementwise import Select, add, divide, floor_divide, invert, less, negative, subtract
 from ulna.ops.indexing import Gather, GatherNd, ScatterNd
 from ulna.ops.movement import Broadcast, Concat, Transpose
 from ulna.ops.reduction import ArgReduce
@@ -63,7 +63,9 @@ def scatter_nd(x: Value, indices: Value, updates: Value, *, reduction: str = "no
     if reduction == "mean":
         ones = (Broadcast()(like(x, 1), value.shape) for value in (x, updates))
         counts = ScatterNd("add")(next(ones), indices, next(ones))
-        return divide(ScatterNd("add")(x, indices, updates), counts)
+        return (floor_divide if x.element.is_integer else divide)(
+            ScatterNd("add")(x, indices, updates), counts
+        )
     wide = x.element.real
     result = ScatterNd(_COMBINE[reduction])(converted(x, wide), indices, converted(updates, wide))
     return converted(result, x.element)
@@ -103,15 +105,6 @@ def _define_search(name: str, kind: Any) -> None:
 
 _define_search("ArgMax", "max")
 _define_search("ArgMin", "min")
-
-
-@operator("Hardmax")
-def hardmax(x: Value, *, axis: int | None = None, opset: int) -> Value:
-    if opset < 13:
-        rows = reshaped(x, *x.shape[: 1 if axis is None else axis], -1)
-        return reshaped(hardmax(rows, opset=13), *x.shape)
-    axis = -1 if axis is None else axis
-    return lookup.OneHot(axis)(ArgReduce("max")(x, axis), x.shape[axis], like(x, 1), like(x, 0))
 
 
 @operator("TopK", gives=lambda inputs, _: (inputs[0].element, INT64))

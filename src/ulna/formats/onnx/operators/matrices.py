@@ -11,6 +11,7 @@ from ulna.graph import FLOAT32, Element, Value, constant, require
 from ulna.ops.contraction import MatMul, is_exact, sum_unit
 from ulna.ops.elementwise import add, multiply
 from ulna.ops.indexing import Gather
+from ulna.ops.matrices import MatrixTranspose
 from ulna.ops.movement import Transpose
 from ulna.ops.reduction import Reduce
 from ulna.ops.slicing import reshaped
@@ -64,7 +65,10 @@ def gemm(
     transA: int = 0,  # noqa: N803
     transB: int = 0,  # noqa: N803
 ) -> Value:
-    x, op = Transpose()(x, (1, 0)) if transA else x, MatMul(bool(transB))
+    if x.rank == 1:
+        row = gemm(reshaped(x, 1, x.size), y, bias, alpha=alpha, beta=beta, transB=transB)
+        return reshaped(row, row.size)
+    x, op = MatrixTranspose()(x) if transA else x, MatMul(bool(transB))
     axis, bias = 0 if transB else 1, bias if beta else None
     if alpha == 1 and (bias is None or (beta == 1 and bias.shape == (y.shape[axis],))):
         return op(*contraction_operands(x, y, bias, axis))

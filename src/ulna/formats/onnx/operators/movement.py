@@ -63,30 +63,30 @@ def counted(start: Value, stop: Value, step: Value, *, stash_type: int = 1) -> V
     return converted(Range()(*(converted(x, wide) for x in (start, stop, step))), start.element)
 
 
-@operator("Reshape")
+@operator("Reshape", quantised="moves")
 def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     if allowzero or all(shape.integers):
         return Reshape()(x, shape)
     return Reshape()(x, [size or x.shape[axis] for axis, size in enumerate(shape.integers)])
 
 
-@operator("Flatten")
+@operator("Flatten", quantised="moves")
 def flatten(x: Value, *, axis: int = 1) -> Value:
     require(abs(axis) <= x.rank, f"axis {axis} does not exist in a tensor of rank {x.rank}")
     return Reshape()(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
 
 
-@operator("Squeeze")
+@operator("Squeeze", quantised="moves")
 def squeeze(x: Value, axes: Value | None = None) -> Value:
     return shapes.Squeeze()(x, axes) if axes and axes.size else shapes.Squeeze()(x)
 
 
-@operator("Unsqueeze")
+@operator("Unsqueeze", quantised="moves")
 def unsqueeze(x: Value, axes: Value) -> Value:
     return shapes.Unsqueeze()(x, axes)
 
 
-@operator("Transpose")
+@operator("Transpose", quantised="moves")
 def transpose(x: Value, *, perm: tuple[int, ...] = ()) -> Value:
     return Transpose()(x, perm or tuple(range(x.rank))[::-1])
 
@@ -106,7 +106,7 @@ def concat(*parts: Value, axis: int) -> Value:
     return Concat(axis)(*parts)
 
 
-@operator("Split")
+@operator("Split", quantised="moves")
 def split(
     x: Value, split: Value | None = None, *, axis: int = 0, num_outputs: int = 0, outputs: int
 ) -> tuple[Value, ...]:
@@ -115,7 +115,7 @@ def split(
     return slicing.Split(outputs).apply(x, axis, split).outputs
 
 
-@operator("Slice")
+@operator("Slice", quantised="moves")
 def sliced(
     x: Value, starts: Value, ends: Value, axes: Value | None = None, steps: Value | None = None
 ) -> Value:
@@ -143,16 +143,14 @@ def pad(
     for axis, *pair in zip(axes_of(x, axes), amounts[:half], amounts[half:], strict=True):
         widths[axis] = (pair[0], pair[1])
     cropped = {
-        axis: slice(max(-before, 0), size + min(after, 0))
-        for axis, (size, (before, after)) in enumerate(zip(x.shape, widths, strict=True))
+        axis: slice(max(-before, 0), after if after < 0 else None)
+        for axis, (before, after) in enumerate(widths)
     }
-    x, widths = slice_axes(x, cropped), [(max(a, 0), max(b, 0)) for a, b in widths]
+    widths = [(max(before, 0), max(after, 0)) for before, after in widths]
     if mode == "constant":
-        return (
-            Pad()(x, widths, converted(value, x.element))
-            if value and value.size
-            else Pad()(x, widths)
-        )
+        fill = [converted(value, x.element)] if value and value.size else []
+        return slice_axes(Pad()(x, widths, *fill), cropped)
+    x = slice_axes(x, cropped)
     if mode == "reflect" and all(
         max(pair) < size for pair, size in zip(widths, x.shape, strict=True)
     ):
@@ -173,7 +171,7 @@ def triangle(x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
     return Select()(kept, x, like(x, 0))
 
 
-@operator("DepthToSpace")
+@operator("DepthToSpace", quantised="moves")
 def depth_to_space(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
     batch, channels, height, width = x.shape
     block, depth = (blocksize, blocksize), channels // blocksize**2
@@ -185,7 +183,7 @@ def depth_to_space(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
     return Reshape()(spread, (batch, depth, height * blocksize, width * blocksize))
 
 
-@operator("SpaceToDepth")
+@operator("SpaceToDepth", quantised="moves")
 def space_to_depth(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
     batch, channels, height, width = x.shape
     rows, columns = height // blocksize, width // blocksize

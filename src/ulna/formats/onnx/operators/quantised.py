@@ -20,6 +20,7 @@ from ulna.ops.bits import stored
 from ulna.ops.checks import resolve_axis
 from ulna.ops.elementwise import Clamp, Convert, Reinterpret, add, multiply, subtract
 from ulna.ops.indexing import Gather
+from ulna.ops.movement import Concat
 from ulna.ops.reduction import Reduce
 from ulna.ops.slicing import reshaped
 
@@ -124,6 +125,9 @@ def _rounded_into(x: Value, element: Element) -> Value | None:
         result = replace(node.op, results=(element,))(*node.inputs)
     elif isinstance(node.op, Clamp) and (inner := _rounded_into(operands[0], element)):
         result = node.op(inner)  # Rounding keeps the order, so it may come before a limit.
+    elif isinstance(node.op, Concat):
+        parts = (_rounded_into(part, element) or Convert()(part, into=element) for part in operands)
+        result = node.op(*parts)
     else:
         return None
     assert result.producer
@@ -185,20 +189,26 @@ def _centred(x: Value, zero: Value | None, axis: int) -> Value:
 
 
 def _integer_product(x: Value, y: Value, zero: Value | None, totals: Value | None) -> Value:
-    if zero is None or totals is None:
+    if totals is None:
         return product(_centred(x, zero, -2), y, INT32)
-    # The kernel reads the bytes as they are, and the zero point's share comes off afterwards.
-    share = multiply(converted(_spread(zero, x, -2, 0), INT32), totals)
-    return subtract(product(x, y, INT32), share)
+    # The kernel counts from the middle of the bytes' range. The rest of the zero point has a
+    # share in each sum, which comes off afterwards.
+    middle = 128 if x.element == UINT8 else 0
+    sums = product(Reinterpret(Element(x.dtype, Quantization(1, middle)))(x), y, INT32)
+    offset = converted(_spread(zero, x, -2, 0), INT32) if zero else 0
+    return subtract(sums, multiply(subtract(offset, middle), totals))
 
 
 @operator("MatMulInteger", gives=[INT32])
 def integer_matmul(
     x: Value, y: Value, x_zero: Value | None = None, y_zero: Value | None = None
 ) -> Value:
-    y = _centred(y, y_zero, -1)  # Work on the weights is done here, once for all input shapes.
-    is_weights = y.data is not None and y.rank == 2
-    totals = constant(y.array.sum(0), np.int32) if is_weights else None
+    y, totals = _centred(y, y_zero, -1), None  # Weights are prepared once, for all input shapes.
+    # A quantised product passes through float32, which holds every sum up to 2^24.
+    if y.data is not None and y.rank == 2:
+        largest = 128 * np.abs(y.data.astype(np.int16)).sum(0).max(initial=0)
+        if largest <= 2**24 and x.dtype.itemsize == 1:
+            y, totals = constant(y.data, None, Quantization(1)), constant(y.data.sum(0), np.int32)
     return Operator("MatMulInteger", _integer_product, (), (INT32,))(x, y, x_zero, totals)
 
 

@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 
 from ulna.formats.onnx.definition import converted, like, operator
+from ulna.formats.onnx.operators.arithmetic import log1p
 from ulna.formats.onnx.storage import element_of
-from ulna.graph import Element, UnsupportedError, Value
+from ulna.graph import Element, Op, UnsupportedError, Value
 from ulna.ops import elementwise as ops
-from ulna.ops import normalisation, reduction
+from ulna.ops import normalisation
 from ulna.ops.checks import resolve_axis
 from ulna.ops.elementwise import Select, add, multiply, subtract
-from ulna.ops.reduction import Reduce
+from ulna.ops.lookup import OneHot
+from ulna.ops.reduction import ArgReduce, Reduce, Softmax
 from ulna.ops.sequences import CumulativeSum
 from ulna.ops.slicing import reshaped
 
@@ -72,20 +74,71 @@ def cumulative_sum(x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 
     return CumulativeSum(bool(exclusive), bool(reverse))(x, axis)
 
 
-def _define_softmax(name: str, kind: Any) -> None:
+def _along(
+    function: Callable[[Value, int], Value], x: Value, axis: int | None, opset: int
+) -> Value:
+    """Before opset 13, all the axes from `axis` on count as one."""
+    axis = (1 if opset < 13 else -1) if axis is None else axis
+    if opset < 13 and axis != -1 and math.prod(x.shape[resolve_axis(axis, x.rank) + 1 :]) != 1:
+        rows = reshaped(x, *x.shape[:axis], math.prod(x.shape[axis:]))
+        return reshaped(function(rows, -1), *x.shape)
+    return function(x, axis)
+
+
+def _shifted(x: Value, axis: int) -> Value:
+    return subtract(x, Reduce("max", keep_axes=True)(x, axis))
+
+
+def _softmax(x: Value, axis: int) -> Value:
+    if x.quantization or x.element == x.element.real:
+        return Softmax(axis)(x, into=x.element)
+    powers = ops.exp(_shifted(x, axis))  # ONNX defines it by steps that each round to 16 bits.
+    return ops.divide(powers, Reduce("sum", keep_axes=True)(powers, axis))
+
+
+def _log_total(shifted: Value, axes: Value | int) -> Value:
+    """`log(sum(exp(shifted)))` where the largest entry is 0, without losing the rest beside it."""
+    x, summed = converted(shifted, shifted.element.real), Reduce("sum", keep_axes=True)
+    is_largest = ops.equal(x, like(x, 0))
+    ties = subtract(summed(converted(is_largest, x.element), axes), like(x, 1))
+    return log1p(add(summed(Select()(is_largest, like(x, 0), ops.exp(x)), axes), ties))
+
+
+def _log_softmax(x: Value, axis: int) -> Value:
+    shifted = _shifted(converted(x, x.element.real), axis)
+    return subtract(shifted, _log_total(shifted, axis), into=x.element)
+
+
+def _hardmax(x: Value, axis: int) -> Value:
+    return OneHot(axis)(ArgReduce("max")(x, axis), x.shape[axis], like(x, 1), like(x, 0))
+
+
+def _define_along(name: str, function: Callable[[Value, int], Value]) -> None:
     @operator(name, quantised="tensors" if name == "Softmax" else None)
-    def softmax(x: Value, *, axis: int | None = None, opset: int) -> Value:
-        axis = (1 if opset < 13 else -1) if axis is None else axis
-        # Before opset 13, all the axes from `axis` on count as one.
-        if opset < 13 and axis != -1 and math.prod(x.shape[resolve_axis(axis, x.rank) + 1 :]) != 1:
-            rows = reshaped(x, *x.shape[:axis], math.prod(x.shape[axis:]))
-            return reshaped(kind(-1)(rows, into=x.element), *x.shape)
-        result: Value = kind(axis)(x, into=x.element)
-        return result
+    def along(x: Value, *, axis: int | None = None, opset: int) -> Value:
+        return _along(function, x, axis, opset)
 
 
-_define_softmax("Softmax", reduction.Softmax)
-_define_softmax("LogSoftmax", normalisation.LogSoftmax)
+_define_along("Softmax", _softmax)
+_define_along("LogSoftmax", _log_softmax)
+_define_along("Hardmax", _hardmax)
+
+
+@operator("Log")
+def log(x: Value) -> Value:
+    """It recognises a LogSoftmax that is spelt out, whose small results would round to 0."""
+
+    def operands(value: Value | None, op: Op) -> tuple[Value | None, ...]:
+        node = value and value.producer
+        return (*node.inputs, None) if node and node.op == op else (None, None)
+
+    powers, axes, *_ = operands(x, Reduce("sum", keep_axes=True))
+    shifted = operands(powers, ops.exp)[0]
+    logits, largest, *_ = operands(shifted, subtract)
+    source, its_axes, *_ = operands(largest, Reduce("max", keep_axes=True))
+    if shifted and source is logits and axes and its_axes and axes.integers == its_axes.integers:
+        return converted(_log_total(shifted, axes), x.element)
+    return ops.log(x)
 
 
 def _per_channel(numbers: Value, x: Value) -> Value:

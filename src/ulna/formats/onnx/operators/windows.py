@@ -1,4 +1,4 @@
-"""Convolution and pooling. Each transposes to channels-last and back, and the rewrites cancel that."""
+"""Convolution and pooling, between transposes to channels-last that the rewrites cancel."""
 
 import functools
 import itertools
@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 
 from ulna.formats.onnx.definition import like, operator
-from ulna.formats.onnx.operators.matrices import contraction_operands
-from ulna.graph import INT64, Element, Shape, Value, constant
+from ulna.formats.onnx.operators.matrices import contraction_operands, real
+from ulna.graph import INT64, Element, Shape, UnsupportedError, Value, constant
 from ulna.ops import elementwise as ops
 from ulna.ops.contraction import Convolution, TransposedConvolution
 from ulna.ops.matrices import zero
 from ulna.ops.movement import Pad, Transpose
 from ulna.ops.pooling_options import Pooling
 from ulna.ops.reduction import Reduce, lowest
-from ulna.ops.sliding import Geometry, Padding, Sliding
 from ulna.ops.slicing import Dilate, Reverse, reshaped, slice_axes
+from ulna.ops.sliding import Geometry, Padding, Sliding
 
 
 def channels_last(x: Value, rank: int) -> Value:
@@ -151,7 +151,11 @@ def _taps(op: Pooling, x: Value, fill: float) -> Iterator[Value]:
         yield slice_axes(padded, dict(enumerate(parts, 2)))
 
 
-@operator("MaxPool", gives=lambda inputs, given: (inputs[0].element, INT64)[: given["outputs"]])
+@operator(
+    "MaxPool",
+    quantised="moves",
+    gives=lambda inputs, given: (inputs[0].element, INT64)[: given["outputs"]],
+)
 def max_pool(
     x: Value,
     *,
@@ -168,13 +172,13 @@ def max_pool(
     largest = _pooled(op, x)
     if outputs == 1:
         return [largest]
-    space = x.shape[2:]
+    x, tops, space = real(x), real(largest), x.shape[2:]
     inside = np.arange(math.prod(space)).reshape(space, order="F" if storage_order else "C")
     planes = np.arange(math.prod(x.shape[:2])).reshape(x.shape[:2]) * inside.size
     places = _taps(op, constant(np.add.outer(planes, inside), np.int64), -1)
     found = constant(-1, np.int64)
     for seen, place in [*zip(_taps(op, x, lowest(x.dtype)), places, strict=True)][::-1]:
-        wins = ops.bitwise_and(ops.equal(seen, largest), ops.greater_equal(place, np.int64(0)))
+        wins = ops.bitwise_and(ops.equal(seen, tops), ops.greater_equal(place, np.int64(0)))
         found = ops.Select()(wins, place, found)
     return [largest, found]
 
@@ -191,6 +195,12 @@ def average_pool(
     ceil_mode: int = 0,
     count_include_pad: int = 0,
 ) -> Value:
+    # Without dilations this follows PyTorch and ONNX Runtime: what a last window overhangs does
+    # not count. With them, no framework settles it, and ONNX's own reference does count that.
+    if ceil_mode and count_include_pad and max(dilations, default=1) > 1:
+        raise UnsupportedError(
+            "Ulna does not support dilations with ceil_mode and count_include_pad", "pad explicitly"
+        )
     op = _pooling("average", x, kernel_shape, ceil_mode, auto_pad, pads, strides, dilations)
     return _pooled(replace(op, count_padding=bool(count_include_pad)), x)
 
