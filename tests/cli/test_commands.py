@@ -1,9 +1,12 @@
-"""`inspect`, `bench` and `backends`, the options that commands share, and how the process ends."""
+"""The commands that report, the options that commands share, and how the process ends."""
 
+import hashlib
+import json
 import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,7 +16,8 @@ import ulna
 from support import needs
 from support.litert import File, options
 from support.tensors import f32
-from ulna.backends import registry
+from ulna.backends import Refused, Supported, registry
+from ulna.backends.reference import CpuRef
 
 ULNA = [sys.executable, "-m", "ulna"]
 
@@ -104,6 +108,79 @@ def test_long_names_are_shortened_on_a_terminal_alone(command, monkeypatch):
 def test_choosing_outputs(command, option, names):
     (sample,) = command("run", "model.tflite", "x.npy", *option, "--json").json["samples"]
     assert [output["name"] for output in sample["outputs"]] == names
+
+
+def test_profile(command):
+    files = "--trace", "trace.json", "--html", "page.html"
+    report = command("profile", "model.tflite", "x.npy", "--runs", 2, *files, "--json").json
+    assert [(row["layer"], row["op"], row["backend"]) for row in report["layers"]][::2] == [
+        ("features", "CONV_2D", "CpuAcc"),
+        ("scores", "FULLY_CONNECTED", "CpuAcc"),
+    ]
+    total = sum(row["microseconds"] for row in report["layers"])
+    events = json.loads(Path("trace.json").read_text())["traceEvents"]
+    assert 0 < total == pytest.approx(sum(event.get("dur", 0) for event in events))
+    assert "<h1>model.tflite</h1>" in Path("page.html").read_text()
+    shown = command("profile", "model.tflite", "--runs", 1, "--shape", "2,5,5,4").out
+    assert shown.splitlines()[1].split()[:4] == ["CONV_2D", "2x5x5x4", "2x3x3x2", "CpuAcc"]
+    assert "got 2 samples" in command("profile", "model.tflite", "x.npy", "x.npy").error
+
+
+class Negating(CpuRef):
+    """Runs only the dense layer, and gets its sign wrong."""
+
+    name = "Negating"
+
+    def supports(self, node):
+        return Supported() if node.layers[-1].name == "scores" else Refused("not this one")
+
+    def compile(self, subgraph, options):
+        right = super().compile(subgraph, options)
+        return SimpleNamespace(run=lambda inputs: [-array for array in right.run(inputs)])
+
+
+@pytest.mark.parametrize("against", ["CpuRef", "litert"])
+def test_the_status_of_compare_says_whether_they_agree(command, against, monkeypatch):
+    arguments = "compare", "model.tflite", "x.npy", "--against", against
+    assert command(*arguments, "--json").json["agrees"]
+    monkeypatch.setattr(registry, "installed", lambda: {"Negating": f"{__name__}:Negating"})
+    outcome = command(*arguments, "--backends", "Negating,CpuRef")
+    assert outcome.status == 1
+    assert f"first layer that differs from {against} is FULLY_CONNECTED 'scores'" in outcome.out
+
+
+def test_dumping_every_layer(command):
+    command("run", "model.tflite", "x.npy", "--outputs", "features", "-o", "one.npz")
+    command("run", "model.tflite", "x.npy", "x.npy", "--dump", "all.npz")
+    with np.load("one.npz") as one, np.load("all.npz") as dumped:
+        assert len(dumped.files) == 3
+        np.testing.assert_allclose(dumped["features"], [one["features"]] * 2, rtol=1e-5)
+
+
+def test_stopping_at_nan(command):
+    np.save("nan.npy", np.full((1, 5, 5, 4), np.nan, np.float32))
+    outcome = command("run", "model.tflite", "x.npy", "nan.npy", "--stop-at-nan")
+    assert "nan.npy: CONV_2D 'features': its output is the first with NaN" in outcome.error
+
+
+def test_drawing(command):
+    assert command("inspect", "model.tflite", "--dot", "graph.dot").status == 0
+    assert "Convolution (CpuAcc)\\nfeatures" in Path("graph.dot").read_text()
+
+
+@pytest.mark.parametrize(
+    "name", ["run x.npy", "inspect", "bench --runs 1", "profile --runs 1", "compare"]
+)
+def test_digest_and_precision_options(command, name, monkeypatch):
+    told, compile_ = [], CpuRef.compile
+    monkeypatch.setattr(CpuRef, "compile", lambda *given: told.append(given[2]) or compile_(*given))
+    first, *rest = name.split()
+    arguments = first, "model.tflite", *rest, "--backends", "CpuRef", "--sha256"
+    digest = hashlib.sha256(Path("model.tflite").read_bytes()).hexdigest()
+    assert f"its SHA-256 is {digest}, not 00" in command(*arguments, "00").error
+    outcome = command(*arguments, digest, "--fp16", "--fast-math")
+    assert (outcome.status, told[0].fp16, told[0].fast_math) == (0, True, True)
+    assert (digest in outcome.out) == (name == "inspect")
 
 
 def test_bench(command):

@@ -61,9 +61,8 @@ def _show(found: Comparison) -> None:
     if first := found.first_difference:
         is_own = first.verdict == "differs"
         why = f"off by {_amount(first.own, first.unit)}" if is_own else "only when it is fused"
-        say(
-            f"the first layer that differs from {found.against} is {first.op} '{first.layer}': {why}"
-        )
+        layer = f"{first.op} '{first.layer}'"
+        say(f"the first layer that differs from {found.against} is {layer}: {why}")
     elif not found.agrees:
         say(f"each layer agrees with {found.against}, but the optimised network does not")
     else:

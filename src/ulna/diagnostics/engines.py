@@ -1,6 +1,7 @@
 """Runs a model file in another engine, for `compare`, and reads each layer's output from it."""
 
 import os
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -53,9 +54,17 @@ def run_engine(
 
 
 def _litert(litert: Any, job: _Job) -> Tensors:
+    try:
+        return _litert_with("BUILTIN_REF", litert, job)
+    except RuntimeError:  # Some operators have no reference kernel.
+        with warnings.catch_warnings(action="ignore"):
+            return _litert_with("BUILTIN", litert, job)
+
+
+def _litert_with(kernels: str, litert: Any, job: _Job) -> Tensors:
     interpreter = litert.Interpreter(
         model_content=job.content,
-        experimental_op_resolver_type=litert.OpResolverType.BUILTIN_REF,
+        experimental_op_resolver_type=litert.OpResolverType[kernels],
         experimental_preserve_all_tensors=True,
     )
     if job.signature:
