@@ -1,6 +1,6 @@
 """Runs models under LiteRT's `Interpreter` and under Ulna's, with only the import changed.
 
-PYTHONPATH=tests python tests/compat/both_interpreters.py ../shared/models/tflite/*.tflite
+python tests/compat/both_interpreters.py ../shared/models/tflite/*.tflite
 """
 
 import sys

@@ -116,6 +116,14 @@ def test_what_litert_approximates_is_no_fault(name):
     assert ulna.compare(needs.model(name), backends="CpuRef", against="litert").agrees
 
 
+def test_quantised_onnx_layers_are_found_by_their_names():
+    model = needs.shared("models", "onnx", "shufflenet_v2_qlinear_int8.onnx")
+    found = ulna.compare(model, backends="CpuRef", against="onnxruntime")
+    convolutions = [layer for layer in ulna.read(model).layers if layer.op == "QLinearConv"]
+    assert found.agrees
+    assert {layer.name for layer in convolutions} <= verdicts(found).keys()
+
+
 def test_a_wrong_layer_against_onnxruntime():
     model = needs.shared("models", "onnx", "mnist_f32.onnx")
     right = ulna.compare(model, backends="CpuRef", against="onnxruntime")

@@ -35,7 +35,7 @@ def execute_network(context: Context) -> None:
     graph, events = _graph(flags), Events()
     build = partial(compile, graph, **_arguments(graph, flags))
     timing = events if flags.event_based_profiling else None
-    network = build(flags.compute, debug=_observer(flags), timing=timing)
+    network = build(backends=flags.compute, debug=_observer(flags), timing=timing)
     shapes = compiled_shapes(graph, network)
     if shapes is None:
         raise InputError("the model has open axes", "pass -s with each input's shape")
@@ -157,7 +157,7 @@ def _references(
 ) -> list[Callable[[list[Array], list[Array]], list[Array]]]:
     """Functions from a run's inputs and outputs to the outputs that they are compared with."""
     infos, paths = [value.info for value in graph.outputs], cycle(flags.compare_output)
-    other = flags.compare_output_with_backend and build(flags.compare_output_with_backend)
+    other = flags.compare_output_with_backend and build(backends=flags.compare_output_with_backend)
 
     def from_files(_: list[Array], results: list[Array]) -> list[Array]:
         return [execute_files.read_output(Path(next(paths)), result) for result in results]

@@ -17,7 +17,7 @@ from ulna.diagnostics.engines import ENGINES, Tensors, run_engine
 from ulna.diagnostics.subject import Model, resolve
 from ulna.graph import Array, BackendError, Graph, InputError, Layer, Value
 from ulna.runtime.batching import fit
-from ulna.runtime.debugging import layer_outputs
+from ulna.runtime.debugging import layer_outputs, with_names
 from ulna.runtime.network import compile
 
 
@@ -70,11 +70,11 @@ def compare(
         options: Arguments of `ulna.compile`.
     """
     graph, arrays, rest = resolve(model, inputs, options)
-    network = compile(graph, **rest)
+    network, graph = compile(graph, **rest), with_names(graph)
     bench, wider = _Bench(graph, arrays, rest), {}
     if isinstance(against, str) and (name := against.lower()) in ENGINES:
         expected = bench.match(run_engine(name, model, options.get("signature"), graph, arrays))
-        wider = engine_allowances(graph)
+        wider = engine_allowances(graph, bench.layers, expected)
     else:
         reference = _backend(against)
         plain = {"backends": [reference, "CpuRef"], "optimize": False}
@@ -141,7 +141,7 @@ class _Bench:
         graph = Graph(tuple(given), tuple(wanted))
         names = {layer.name for layer in graph.layers}
         pin = {name: where for name, where in (options.get("pin") or {}).items() if name in names}
-        network = compile(graph, **{**options, "shapes": None, "pin": pin})
+        network = compile(graph, **dict(options, shapes=None, pin=pin))
         return dict(zip(wanted, network.run(*given.values()), strict=True))
 
     def run_apart(self, expected: Tensors) -> Tensors:

@@ -1,10 +1,11 @@
 """How far a tensor is from the one that was expected, and whether rounding explains that."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
-from ulna.graph import Array, Element, Graph, Layer
+from ulna.graph import Array, Element, Graph, Layer, Value
 
 #: Float rounding may move a layer's output by this part of its range.
 FLOAT_ROUNDING = 1e-3
@@ -46,11 +47,14 @@ def allowance(element: Element, coarse: bool) -> float:
     return 1 if is_rounded else 0
 
 
-def engine_allowances(graph: Graph) -> dict[Layer, float]:
+def engine_allowances(
+    graph: Graph, layers: Mapping[Value, Layer], expected: Mapping[Value, Array]
+) -> dict[Layer, float]:
     """The layers of a model that other engines approximate, and by how much.
 
     LiteRT quantises the float inputs of a layer with eight-bit weights, where Ulna dequantises the
-    weights. Its int16 functions interpolate in tables.
+    weights. Its int16 functions interpolate in tables. ONNX Runtime's sigmoid may be off by
+    1e-6, however small its results are.
     """
     allowances: dict[Layer, float] = {}
     for node in graph.nodes:
@@ -61,4 +65,7 @@ def engine_allowances(graph: Graph) -> dict[Layer, float]:
             allowances |= dict.fromkeys(node.layers, EIGHT_BIT_ROUNDING)
         elif node.output.quantization and node.output.dtype.itemsize == 2:
             allowances |= dict.fromkeys(node.layers, FLOAT_ROUNDING * 2**16)
+    for value, array in expected.items():
+        if layers[value].op == "Sigmoid" and value.element.is_float:
+            allowances[layers[value]] = 1e-6 / max(float(array.max(initial=0)), 1e-6)
     return allowances

@@ -93,19 +93,20 @@ def _onnxruntime(runtime: Any, job: _Job) -> Tensors:
     if job.folder:
         files.load_external_data_for_model(model, os.fspath(job.folder))
     computed = {name for node in model.graph.node for name in node.output}
-    wanted = {value.name: value for value in job.wanted if value.name and value.name in computed}
+    wanted = {value.name for value in job.wanted if value.name} & computed
     given = {output.name for output in model.graph.output}
-    model.graph.output.extend(files.ValueInfoProto(name=name) for name in wanted.keys() - given)
+    model.graph.output.extend(files.ValueInfoProto(name=name) for name in wanted - given)
     settings = runtime.SessionOptions()
-    settings.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
     settings.log_severity_level = 4
-    # Without this, its 8-bit products saturate on x86 processors that lack VNNI.
+    # Without these two, its 8-bit products saturate on x86 processors that lack VNNI.
+    settings.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
     settings.add_session_config_entry("session.x64quantprecision", "1")
     session = runtime.InferenceSession(
         model.SerializeToString(), settings, ["CPUExecutionProvider"]
     )
     results = session.run(list(wanted), {value.name: array for value, array in job.inputs.items()})
-    return dict(zip(wanted.values(), results, strict=False))
+    named = dict(zip(wanted, results, strict=False))
+    return {value: named[value.name] for value in job.wanted if value.name in named}
 
 
 #: Each engine's package, its module, the format that it reads and how to run it.

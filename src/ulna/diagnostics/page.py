@@ -1,7 +1,7 @@
 """A profile as one web page that needs no other file."""
 
 from html import escape
-from importlib.resources import files
+from pathlib import Path
 from string import Template
 
 from ulna.diagnostics import charts
@@ -13,7 +13,7 @@ def page(profile: Profile, title: str) -> str:
     used = [row.backend for row in profile.layers] + [step.backend for step in profile.steps]
     backends = colours(used)
     keys = (f'<i style="background: {fill}"></i>{_text(name)}' for name, fill in backends.items())
-    template = files(__package__).joinpath("page.html").read_text("utf-8")
+    template = Path(__file__).with_suffix(".html").read_text("utf-8")
     return Template(template).substitute(
         title=_text(title),
         summary=summary(profile),

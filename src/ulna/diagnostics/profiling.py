@@ -4,9 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
-from statistics import median
 from time import perf_counter
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from ulna.backends import Timing
 from ulna.diagnostics.layers import Work, measure
@@ -100,7 +101,7 @@ def profile(model: Model, *inputs: Any, runs: int | None = None, **options: Any)
     steps = _typical(timed)
     total = sum(step.seconds for _, _, step in steps) * 1e6
     layers = _layer_times(steps, work, network)
-    return Profile(layers, _timeline(steps), len(timed), total, median(lengths) * 1e6)
+    return Profile(layers, _timeline(steps), len(timed), total, float(np.median(lengths)) * 1e6)
 
 
 def _typical(timed: Sequence[Sequence[_Charged]]) -> list[_Charged]:
@@ -111,7 +112,7 @@ def _typical(timed: Sequence[Sequence[_Charged]]) -> list[_Charged]:
     steps = []
     for repeats in zip(*max(paths.values(), key=len), strict=True):
         owner, backend, step = repeats[0]
-        seconds = median(each.seconds for _, _, each in repeats)
+        seconds = float(np.median([each.seconds for _, _, each in repeats]))
         steps.append((owner, backend, replace(step, seconds=seconds)))
     return steps
 

@@ -7,6 +7,9 @@ from typing import TypeAlias
 import numpy as np
 
 from ulna.graph import Array, Element, Graph, InputError, Layer, TensorInfo, Value
+from ulna.ops.elementwise import Reinterpret
+from ulna.ops.interpreter import inline
+from ulna.rewrite.driver import substitute
 
 #: Receives a layer, a description of one of its outputs, and that output's entries.
 Observer: TypeAlias = Callable[[Layer, TensorInfo, Array], object]
@@ -25,6 +28,28 @@ def layer_outputs(graph: Graph) -> dict[Value, Layer]:
             or any(reader.layers != node.layers for reader in graph.consumers.get(value, ()))
         )
     }
+
+
+def with_names(graph: Graph) -> Graph:
+    """The graph in which a layer's output that has no name takes that of an alias.
+
+    In ONNX the name belongs to the plain integers, and the next layer reads the quantised tensor.
+    """
+    outputs = layer_outputs(graph)
+    names = {
+        node.operands[0]: node.output.name
+        for node in reversed(graph.nodes)
+        if isinstance(node.op, Reinterpret) and node.output.name
+        if node.operands[0] in outputs and not node.operands[0].name
+    }
+    if not names:
+        return graph
+    originals = (*graph.results, *names)
+    copied = inline(Graph(graph.sources, originals), graph.sources)
+    copies = dict(zip(originals, copied, strict=True))
+    for value, name in names.items():
+        copies[value].name = name
+    return substitute(graph, lambda value: copies.get(value, value))
 
 
 def show(observers: Sequence[Observer], layer: Layer, value: Value, array: Array) -> None:

@@ -13,7 +13,7 @@ from ulna.backends import Backend, Options, registry
 from ulna.graph import Array, Graph, InputError, ModelError, Shape, show_shape, suggest
 from ulna.runtime.batching import Specialisation, specialise
 from ulna.runtime.cores import default_threads
-from ulna.runtime.debugging import Observer, refuse_nan
+from ulna.runtime.debugging import Observer, refuse_nan, with_names
 from ulna.runtime.executable import Compiler, Runner
 from ulna.runtime.inputs import accepted, arrange, checked_shapes
 from ulna.runtime.outputs import run_into
@@ -187,6 +187,7 @@ def compile(
     options = Options(int(threads or default_threads()), bool(fp16), bool(fast_math))
     wanted = Preferences(chosen, pinned, options, timing)
     observers = [each for each in (debug, refuse_nan if stop_at_nan else None) if each is not None]
+    graph = with_names(graph) if observers else graph
     return Network(
         graph, Compiler(wanted, optimize, observers), checked_shapes(graph, shapes or {})
     )
