@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from ulna.graph import Element, Shape, Value, require
+from ulna.graph import Element, ModelError, Shape, Value, require
 
 
 def resolve_axis(axis: int, rank: int) -> int:
@@ -22,29 +22,28 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     result = []
     for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
         distinct = set(sizes) - {1}
-        require(len(distinct) < 2, f"shapes {' and '.join(map(str, shapes))} do not broadcast")
+        if len(distinct) > 1:
+            raise ModelError(f"shapes {' and '.join(map(str, shapes))} do not broadcast")
         result.append(distinct.pop() if distinct else 1)
     return tuple(result)
 
 
 def per_tensor(value: Value) -> Element:
     """The value's type, which must not vary along an axis."""
-    require(
-        value.element.axis is None,
-        f"an operand has {value.quantization}, which suits only weights",
-        "dequantise it first",
-    )
+    if value.element.axis is not None:
+        cause = f"an operand has {value.quantization}, which suits only weights"
+        raise ModelError(cause, "dequantise it first")
     return value.element
 
 
 def same_element(*values: Value) -> Element:
     """The one type that all these values have."""
     for value in values:
-        require(
-            value.element == values[0].element,
-            f"operands must have one type, but they are {values[0].element} and {value.element}",
-            "convert one of them",
-        )
+        if value.element != values[0].element:
+            types = f"{values[0].element} and {value.element}"
+            raise ModelError(
+                f"operands must have one type, but they are {types}", "convert one of them"
+            )
     return per_tensor(values[0])
 
 

@@ -12,7 +12,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from ulna.graph import Array, Element, Op, Shape, Value, require
+from ulna.graph import Array, Element, ModelError, Op, Shape, Value, require
 from ulna.ops.checks import broadcast_shapes, per_tensor
 from ulna.ops.composite import Composite
 from ulna.ops.movement import Reshape, Transpose
@@ -36,13 +36,11 @@ class Contraction(Op):
 
     def element(self, x: Value, weights: Value, bias: Value | None = None) -> Element:
         quantised = x.quantization is not None, weights.quantization is not None
-        require(
-            (x.element.real.is_float and weights.element.real.is_float)
-            or (x.element.is_integer and weights.element.is_integer and not any(quantised)),
-            f"cannot multiply {x.element} by weights of {weights.element}",
-        )
-        if bias and is_exact(x, weights):
-            require(bias.element.is_integer, f"integer sums need an integer bias, not {bias.dtype}")
+        floats = x.element.real.is_float and weights.element.real.is_float
+        if not floats and (any(quantised) or not is_exact(x, weights)):
+            raise ModelError(f"cannot multiply {x.element} by weights of {weights.element}")
+        if bias and is_exact(x, weights) and not bias.element.is_integer:
+            raise ModelError(f"integer sums need an integer bias, not {bias.dtype}")
         return per_tensor(x)
 
     def evaluate(self, x: Value, weights: Value, bias: Value | None = None) -> Array | Sums:

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ulna.graph import BOOL, Array, Element, Op, Shape, Value, require
+from ulna.graph import BOOL, Array, Element, ModelError, Op, Shape, Value, require
 from ulna.ops.checks import broadcast_shapes, per_tensor
 from ulna.ops.rounding import Sums, cast
 
@@ -42,13 +42,13 @@ class Function(Elementwise):
     def element(self, *inputs: Value) -> Element:
         require(len(inputs) == self.arity, f"needs {self.arity} inputs, not {len(inputs)}")
         first = per_tensor(inputs[0])
-        require(first.real.dtype.kind in self.kinds, f"{self.name} is not defined for {first}")
+        # Putting a type into words is slow, and this runs for most nodes of every specialisation.
+        if first.real.dtype.kind not in self.kinds:
+            raise ModelError(f"{self.name} is not defined for {first}")
         for other in inputs[1:]:
-            require(
-                other.element.real == first.real,
-                f"{self.name} cannot combine {first} with {other.element}",
-                "cast one of them",
-            )
+            if other.element.real != first.real:
+                cause = f"{self.name} cannot combine {first} with {other.element}"
+                raise ModelError(cause, "cast one of them")
         return first
 
     def evaluate(self, *inputs: Value) -> Array:

@@ -43,8 +43,9 @@ class Transpose(Movement):
 
     @staticmethod
     def axes(order: Value) -> tuple[int, ...]:
-        axes = tuple(resolve_axis(axis, order.size) for axis in order.integers)
-        require(len(set(axes)) == len(axes), f"the order {order.integers} repeats an axis")
+        given = order.integers
+        axes = tuple(resolve_axis(axis, len(given)) for axis in given)
+        require(len(set(axes)) == len(axes), f"the order {given} repeats an axis")
         return axes
 
     def element(self, x: Value, order: Value) -> Element:

@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 
 from ulna.graph import Graph, Shape
-from ulna.rewrite.optimise import optimise
+from ulna.rewrite.optimise import EARLY, optimise
 from ulna.rewrite.specialise import expand_composites, specialise
 
 
 def prepare(graph: Graph, shapes: Sequence[Shape], optimize: bool = True) -> Graph:
     """The graph as backends get it: for these input shapes, and of core ops alone."""
-    return (optimise if optimize else expand_composites)(specialise(graph, shapes))
+    if not optimize:
+        return expand_composites(specialise(graph, shapes))
+    # The sweep that binds the shapes rebuilds every node anyway, so it applies the first rules too.
+    return optimise(specialise(graph, shapes, EARLY))

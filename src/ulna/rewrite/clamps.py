@@ -3,7 +3,7 @@
 import numpy as np
 
 from ulna.graph import Node
-from ulna.ops.elementwise import Clamp, Function, maximum, minimum
+from ulna.ops.elementwise import Clamp, maximum, minimum
 from ulna.ops.interpreter import holding
 from ulna.ops.reduction import highest, lowest
 from ulna.ops.rounding import store
@@ -11,10 +11,10 @@ from ulna.rewrite.driver import Replacement, Unshared, rule
 from ulna.rewrite.matching import made_by, redo, split_constant, survives_arithmetic
 
 
-@rule(Function)
+@rule(maximum, minimum)
 def limit_into_clamp(node: Node, _: Unshared) -> Replacement:
     """A maximum or minimum with one constant number is a clamp."""
-    if node.op not in (maximum, minimum) or not (operands := split_constant(node)):
+    if not (operands := split_constant(node)):
         return None
     x, limits = operands[0], np.unique(operands[1].real).tolist()
     # The second test fails for NaN, and for an integer that no float holds.

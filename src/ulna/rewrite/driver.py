@@ -19,11 +19,17 @@ class Rule:
     A rule that asks for a shape or a content that is not known yet offers nothing.
     """
 
-    kinds: tuple[type[Op], ...]
+    #: Classes of op, or single functions such as `add`.
+    kinds: tuple[type[Op] | Op, ...]
     function: Callable[[Node, Unshared], Replacement]
 
+    def suits(self, op: Op) -> bool:
+        return any(
+            isinstance(op, each) if isinstance(each, type) else op == each for each in self.kinds
+        )
 
-def rule(*kinds: type[Op]) -> Callable[[Callable[[Node, Unshared], Replacement]], Rule]:
+
+def rule(*kinds: type[Op] | Op) -> Callable[[Callable[[Node, Unshared], Replacement]], Rule]:
     """Make a rule of a function."""
     return lambda function: Rule(kinds, function)
 
@@ -67,7 +73,7 @@ class _Sweep:
 
     def __init__(self, graph: Graph, rules: Sequence[Rule]) -> None:
         self.rules, self.sources = rules, set(graph.sources)
-        self.rules_for: dict[type[Op], list[Rule]] = {}
+        self.rules_for: dict[tuple[type[Op], str], list[Rule]] = {}
         self.replaced: dict[Value, Value] = {}
         self.pending = ancestors(graph.results, stop=self.sources.__contains__)[::-1]
         self.readers = Counter(value for node in self.pending for value in node.operands)
@@ -87,9 +93,9 @@ class _Sweep:
             self.readers[new] += self.readers.pop(old, 0)
 
     def visit(self, old: Node) -> None:
-        node, kind = old, type(old.op)
+        node, kind = old, (type(old.op), old.op.name)
         if kind not in self.rules_for:
-            self.rules_for[kind] = [each for each in self.rules if issubclass(kind, each.kinds)]
+            self.rules_for[kind] = [each for each in self.rules if each.suits(old.op)]
         with blame(old):
             if any(value in self.replaced for value in old.inputs):
                 node = _rewired(old, tuple(value and self.current(value) for value in old.inputs))

@@ -6,7 +6,6 @@ from ulna.graph import Node, Op
 from ulna.ops.elementwise import (
     Convert,
     Elementwise,
-    Function,
     Reinterpret,
     add,
     divide,
@@ -64,9 +63,9 @@ def cancel_conversions(node: Node, _: Unshared) -> Replacement:
     return x if lossless and returns else None
 
 
-@rule(Function)
+@rule(*_NEUTRAL)
 def drop_neutral_operand(node: Node, _: Unshared) -> Replacement:
-    if node.op not in _NEUTRAL or not (operands := split_constant(node)):
+    if not (operands := split_constant(node)):
         return None
     x, other = operands
     if x is not node.operands[0] and node.op in (subtract, divide):

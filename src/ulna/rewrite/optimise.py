@@ -36,13 +36,13 @@ _SHARED = (
     *patterns.RULES,
     *sinking.RULES,
 )
-_EARLY = (*RESOLVING, expand_unmatched, *_SHARED, *sinking.EARLY_RULES, *dilation.RULES)
+EARLY = (*RESOLVING, expand_unmatched, *_SHARED, *sinking.EARLY_RULES, *dilation.RULES)
 _LATE = (*EXPANDING, *_SHARED, *layout.LATE_RULES, optimise_loop_body)
 
 
 def optimise(graph: Graph) -> Graph:
     """A specialised graph in fewer steps, with its composites expanded."""
-    return _settle(_settle(graph, _EARLY), _LATE)
+    return _settle(_settle(graph, EARLY), _LATE)
 
 
 def _settle(graph: Graph, rules: Sequence[Rule]) -> Graph:

@@ -5,7 +5,7 @@ import math
 from ulna.graph import FLOAT32, Node, Op, Value
 from ulna.ops import elementwise as ops
 from ulna.ops.contraction import Contraction
-from ulna.ops.elementwise import Clamp, Function, add, divide, multiply, subtract
+from ulna.ops.elementwise import Clamp, add, divide, multiply, subtract
 from ulna.ops.reduction import Reduce, Softmax
 from ulna.rewrite.driver import Replacement, Unshared, rule
 from ulna.rewrite.matching import made_by
@@ -61,11 +61,9 @@ def _gate(x: Value, gate: Value) -> tuple[Op, float] | None:
     return None
 
 
-@rule(Function)
+@rule(multiply, divide)
 def recognise_gated_activation(node: Node, _: Unshared) -> Replacement:
     """GELU and hard swish, with their factors in any order."""
-    if node.op not in (multiply, divide):
-        return None
     for depth in 1, 2:
         number, tensors = _factors(node.output, depth)
         for x, gate in (tensors, tensors[::-1]) * (len(tensors) == 2):
@@ -82,7 +80,7 @@ def _reduced_axis(value: Value, kind: Reduce, x: Value) -> int | None:
     return axes[0] if len(axes) == 1 else None
 
 
-@rule(Function)
+@rule(divide)
 def recognise_softmax(node: Node, unshared: Unshared) -> Replacement:
     if not (pair := _operands(node.output, divide)) or not unshared(pair[1]):
         return None
@@ -95,18 +93,17 @@ def recognise_softmax(node: Node, unshared: Unshared) -> Replacement:
     return Softmax(axis)(logits[0]) if matches else None
 
 
-@rule(Function)
+@rule(multiply, ops.power)
 def square_deviations_directly(node: Node, _: Unshared) -> Replacement:
     """A layer normalisation then reads its input again, and never stores the deviations."""
-    squared = (node.op == multiply and node.operands[0] is node.operands[1]) or (
-        node.op == ops.power and _number(node.operands[1]) == 2
-    )
-    pair = _operands(node.operands[0], subtract) if squared else ()
-    fits = node.output.element == FLOAT32 and pair and node.operands[0].shape == node.output.shape
+    x, other = node.operands
+    squared = x is other if node.op == multiply else _number(other) == 2
+    pair = _operands(x, subtract) if squared else ()
+    fits = node.output.element == FLOAT32 and pair and x.shape == node.output.shape
     return ops.squared_difference(*pair) if fits and made_by(pair[1], Reduce) else None
 
 
-@rule(Function)
+@rule(divide)
 def multiply_by_reciprocal(node: Node, _: Unshared) -> Replacement:
     """For a normalisation's root and attention's scale, where the last bit is noise already."""
     if not (pair := _operands(node.output, divide)):

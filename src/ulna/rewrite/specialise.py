@@ -10,7 +10,7 @@ from ulna.ops.interpreter import evaluate_node, inline
 from ulna.ops.scan import Scan
 from ulna.ops.shapes import ShapeOf
 from ulna.rewrite.control import as_scan, unrolled
-from ulna.rewrite.driver import Replacement, Unshared, rewrite, rule
+from ulna.rewrite.driver import Replacement, Rule, Unshared, rewrite, rule
 
 
 @rule(Op)
@@ -67,7 +67,7 @@ RESOLVING = (*FOLDING, take_known_branch, resolve_counted_loop)
 EXPANDING = (*RESOLVING, expand_composite, expand_loop_body)
 
 
-def specialise(graph: Graph, shapes: Sequence[Shape]) -> Graph:
+def specialise(graph: Graph, shapes: Sequence[Shape], rules: Sequence[Rule] = RESOLVING) -> Graph:
     """The graph for inputs of these shapes, with all that they determine folded to constants.
 
     A size that depends on data stays unknown, as does everything after it.
@@ -77,7 +77,7 @@ def specialise(graph: Graph, shapes: Sequence[Shape]) -> Graph:
         for value, shape in zip(graph.inputs, shapes, strict=True)
         if shape != value.known_shape or value.producer
     }
-    specialised = rewrite(graph, RESOLVING, inputs)
+    specialised = rewrite(graph, rules, inputs)
     check_state(specialised.state)
     return specialised
 

@@ -13,14 +13,14 @@ from ulna.rewrite.driver import Replacement, Unshared, rule
 from ulna.rewrite.matching import made_by, redo, split_constant
 
 
-@rule(Function)
+@rule(add, subtract, multiply, divide)
 def fold_into_weights(node: Node, unshared: Unshared) -> Replacement:
     """Fold arithmetic with a constant for each channel, as in batch normalisation.
 
     Weights that are stored in less than float32 stay as they are, so they take only a bias.
     """
     op = node.op
-    if op not in (add, subtract, multiply, divide) or not (operands := split_constant(node)):
+    if not (operands := split_constant(node)):
         return None
     sums, other = operands
     inner = made_by(sums, Contraction)

@@ -110,7 +110,7 @@ class Definition:
         node = x and x.producer
         if x and node and isinstance(node.op, Convert | Reinterpret):
             (source,) = node.operands
-            if source.data is None and _is_activation(source):
+            if _is_activation(source):
                 inputs = [source, *others]
                 results = self._call(inputs, inputs, attributes)
                 return [

@@ -15,5 +15,6 @@ from ulna.formats.onnx.operators import (  # noqa: F401
     recurrent,
     reductions,
     resize,
+    sampling,
     windows,
 )

@@ -39,7 +39,7 @@ def _coordinates(indices: Value, axis: int) -> Value:
     return Stack(-1)(*(indices if each == axis else own for each, own in enumerate(columns)))
 
 
-@operator("Gather")
+@operator("Gather", quantised="moves")
 def gather(x: Value, indices: Value, *, axis: int = 0) -> Value:
     return Gather(axis)(x, indices)
 

@@ -1,10 +1,12 @@
 """Operators that read shapes, make tensors of a shape, or move entries."""
 
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from ulna.formats.onnx.definition import converted, like, operator
+from ulna.formats.onnx.definition import Operator, converted, like, operator
 from ulna.formats.onnx.storage import element_of
 from ulna.graph import FLOAT32, INT64, Value, constant, require
 from ulna.ops import shapes, slicing
@@ -12,6 +14,7 @@ from ulna.ops.checks import broadcast_shapes, resolve_axis
 from ulna.ops.elementwise import Select, greater_equal, less_equal
 from ulna.ops.indexing import Gather
 from ulna.ops.movement import Broadcast, Concat, Pad, Reshape, Transpose
+from ulna.ops.reduction import Reduce
 from ulna.ops.sequences import Range
 from ulna.ops.slicing import reshaped, slice_axes
 
@@ -29,16 +32,17 @@ def moved(x: Value, source: int, target: int) -> Value:
     return x if order == sorted(order) else Transpose()(x, order)
 
 
-@operator("Shape", gives=[INT64])
+@operator("Shape")
 def shape_of(x: Value, *, start: int = 0, end: int | None = None) -> Value:
+    shape = shapes.ShapeOf(INT64)(x)
     if (start, end) == (0, None):
-        return shapes.ShapeOf(INT64)(x)
-    return constant(x.shape[start:end], np.int64)
+        return shape
+    return slicing.StridedSlice(end_mask=end is None)(shape, [start], [end or 0], [1])
 
 
-@operator("Size", gives=[INT64])
+@operator("Size")
 def size_of(x: Value) -> Value:
-    return constant(x.size, np.int64)
+    return Reduce("product")(shapes.ShapeOf(INT64)(x))
 
 
 @operator("ConstantOfShape", gives=lambda _, given: [given.get("value", constant(0.0)).element])
@@ -65,9 +69,38 @@ def counted(start: Value, stop: Value, step: Value, *, stash_type: int = 1) -> V
 
 @operator("Reshape", quantised="moves")
 def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
+    if shape.data is None and (sizes := _own_sizes(shape, x)):
+        # One node in place of seven or so, which would all be folded again for each input shape.
+        attributes = ("sizes", sizes), ("allowzero", allowzero)
+        return Operator("Reshape", _reshaped, attributes, (x.element,))(x)
     if allowzero or all(shape.integers):
         return Reshape()(x, shape)
-    return Reshape()(x, [size or x.shape[axis] for axis, size in enumerate(shape.integers)])
+    return _reshaped(x, sizes=shape.integers, allowzero=allowzero)
+
+
+class _SizeOf(NamedTuple):
+    axis: int
+
+
+def _reshaped(x: Value, *, sizes: Sequence[int | _SizeOf], allowzero: int) -> Value:
+    listed = [x.shape[size.axis] if isinstance(size, _SizeOf) else size for size in sizes]
+    return Reshape()(x, [n if n or allowzero else x.shape[axis] for axis, n in enumerate(listed)])
+
+
+def _own_sizes(value: Value, x: Value) -> tuple[int | _SizeOf, ...]:
+    """The entries of a vector that is made of constants and of sizes of `x` alone, or none."""
+    node = value.producer
+    if node is None:
+        return () if value.data is None else value.integers
+    if isinstance(node.op, Concat | shapes.Unsqueeze):
+        joined = node.operands if isinstance(node.op, Concat) else node.operands[:1]
+        parts = [_own_sizes(part, x) for part in joined]
+        return tuple(size for part in parts for size in part) if all(parts) else ()
+    source = node.operands[0].producer if isinstance(node.op, Gather) else None
+    if source and isinstance(source.op, shapes.ShapeOf) and source.operands[0] is x:
+        axes = node.operands[1]
+        return () if axes.data is None else tuple(map(_SizeOf, axes.integers))
+    return ()
 
 
 @operator("Flatten", quantised="moves")

@@ -14,7 +14,7 @@ from ulna.formats.onnx.definition import Operator, converted, operator
 from ulna.formats.onnx.operators.matrices import matmul, product
 from ulna.formats.onnx.operators.windows import convolution, convolve
 from ulna.formats.onnx.storage import element_of
-from ulna.graph import FLOAT32, INT32, Element, Quantization, Shape, Value, constant
+from ulna.graph import FLOAT32, INT32, Element, Quantization, Shape, Value, attribute, constant
 from ulna.ops import elementwise as ops
 from ulna.ops.bits import stored
 from ulna.ops.checks import resolve_axis
@@ -130,8 +130,7 @@ def _rounded_into(x: Value, element: Element) -> Value | None:
         result = node.op(*parts)
     else:
         return None
-    assert result.producer
-    result.producer.layers = node.layers
+    attribute([result], node.layers)
     return result
 
 

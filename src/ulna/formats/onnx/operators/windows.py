@@ -11,7 +11,7 @@ import numpy as np
 
 from ulna.formats.onnx.definition import like, operator
 from ulna.formats.onnx.operators.matrices import contraction_operands, real
-from ulna.graph import INT64, Element, Shape, UnsupportedError, Value, constant
+from ulna.graph import INT64, Element, Shape, UnsupportedError, Value, constant, require
 from ulna.ops import elementwise as ops
 from ulna.ops.contraction import Convolution, TransposedConvolution
 from ulna.ops.matrices import zero
@@ -71,6 +71,9 @@ def convolution(
     group: int = 1,
     kernel_shape: Shape = (),
 ) -> Value:
+    if x.producer is None:  # A multiple of the channels that it needs would pass for more groups.
+        channels = group * weights.shape[1]
+        require(x.shape[1:2] == (channels,), f"it needs {channels} channels, not shape {x.shape}")
     operands = contraction_operands(x, weights, bias, 0)
     return convolve(*operands, auto_pad=auto_pad, pads=pads, strides=strides, dilations=dilations)
 

@@ -1,0 +1,141 @@
+"""Operators that read or write an image at places which come from data."""
+
+import functools
+import itertools
+import math
+
+import numpy as np
+
+from ulna.formats.onnx.definition import converted, like, operator
+from ulna.formats.onnx.operators.movement import moved
+from ulna.graph import INT32, Array, Shape, Value, constant
+from ulna.ops import elementwise as ops
+from ulna.ops.elementwise import Clamp, Select, add, multiply, subtract
+from ulna.ops.indexing import Gather, ScatterNd
+from ulna.ops.movement import Broadcast
+from ulna.ops.slicing import Unstack, reshaped
+
+
+def _polynomial(x: Value, *coefficients: float) -> Value:
+    """Its coefficients start with that of the highest power."""
+    first, *rest = (like(x, number) for number in coefficients)
+    return functools.reduce(lambda total, number: add(multiply(total, x), number), rest, first)
+
+
+def _reflected(place: Value, low: float, high: float) -> Value:
+    if low == high:
+        return multiply(place, like(place, 0))
+    phase = ops.floor_modulo(subtract(place, like(place, low)), like(place, 2 * (high - low)))
+    return _polynomial(ops.absolute(_polynomial(phase, 1, low - high)), -1, high)
+
+
+#: Each tap's offset from the entry before the place, and its weight as a polynomial in the rest.
+_TAPS: dict[str, dict[int, tuple[float, ...]]] = {
+    "nearest": {0: (0, 1)},
+    "linear": {0: (-1, 1), 1: (1, 0)},
+    "cubic": {
+        -1: (-0.75, 1.5, -0.75, 0),
+        0: (1.25, -2.25, 0, 1),
+        1: (-1.25, 1.5, 0.75, 0),
+        2: (0.75, -0.75, 0, 0),
+    },
+}
+
+
+def _taps(
+    position: Value, size: int, mode: str, padding: str, aligned: int
+) -> list[tuple[Value, Value]]:
+    """The indices and weights along one axis, for positions that run from -1 to 1."""
+    place = _polynomial(position, (size - bool(aligned)) / 2, (size - 1) / 2)
+    start = ops.round_even(place) if mode == "nearest" else ops.floor(place)
+    taps, edges = [], (0, size - 1) if aligned else (-0.5, size - 0.5)
+    for offset, coefficients in _TAPS[mode].items():
+        index = add(start, like(start, offset))
+        weight = _polynomial(subtract(place, start), *coefficients)
+        inside = Clamp(0, size - 1)(_reflected(index, *edges) if padding == "reflection" else index)
+        if {"zeros": True, "border": False, "reflection": False}[padding]:
+            weight = Select()(ops.equal(inside, index), weight, like(weight, 0))
+        taps.append((converted(inside, INT32), weight))
+    return taps
+
+
+@operator("GridSample")
+def grid_sample(
+    x: Value,
+    grid: Value,
+    *,
+    mode: str = "linear",
+    padding_mode: str = "zeros",
+    align_corners: int = 0,
+) -> Value:
+    batch, channels, *space = x.shape
+    pixels = reshaped(moved(converted(x, x.element.real), 1, -1), batch, math.prod(space), channels)
+    positions = Unstack(len(space), -1).apply(converted(grid, pixels.element)).outputs[::-1]
+    axes = [
+        _taps(position, size, mode.removeprefix("bi"), padding_mode, align_corners)
+        for position, size in zip(positions, space, strict=True)
+    ]
+    terms = []
+    for (index, weight), *others in itertools.product(*axes):
+        for size, (inner, share) in zip(space[1:], others, strict=True):
+            index, weight = add(multiply(index, size), inner), multiply(weight, share)
+        terms.append(multiply(Gather(1, 1)(pixels, index), reshaped(weight, *weight.shape, 1)))
+    return moved(functools.reduce(add, terms), -1, 1)
+
+
+def _samples(start: float, extent: float, bins: int, ratio: int, size: int) -> tuple[Array, Array]:
+    """The indices and weights of linear interpolation, as `[bins, samples, 2]`."""
+    count = ratio if ratio > 0 else max(math.ceil(extent / bins), 1)
+    places = start + (np.arange(bins * count).reshape(bins, count, 1) + 0.5) * extent / bins / count
+    low, rest = np.divmod(places.clip(0, size - 1), 1)
+    weights = np.concatenate([1 - rest, rest], -1) * ((places >= -1) & (places <= size))
+    return (low.astype(int) + np.arange(2)).clip(max=size - 1), weights
+
+
+@operator("RoiAlign")
+def align_regions(
+    x: Value,
+    regions: Value,
+    samples: Value,
+    *,
+    mode: str = "avg",
+    output_height: int = 1,
+    output_width: int = 1,
+    sampling_ratio: int = 0,
+    spatial_scale: float = 1.0,
+    coordinate_transformation_mode: str = "half_pixel",
+    opset: int,
+) -> Value:
+    centred, bins = (
+        opset >= 16 and coordinate_transformation_mode == "half_pixel",
+        (output_height, output_width),
+    )
+    boxes = (regions.real * spatial_scale - centred / 2).reshape(-1, 2, 2)[..., ::-1]
+    pooled = np.empty((len(boxes), x.shape[1], *bins), x.dtype)
+    for result, (starts, ends), sample in zip(pooled, boxes, samples.array, strict=True):
+        extents = ends - starts if centred else np.maximum(ends - starts, 1)
+        axes = zip(starts, extents, bins, [sampling_ratio] * 2, x.shape[2:], strict=True)
+        (rows, down), (columns, across) = (_samples(*axis) for axis in axes)
+        terms = x.real[sample][:, rows[..., None, None, None], columns]
+        terms = terms * np.multiply.outer(down, across)
+        largest = {"avg": False, "max": True}[mode]
+        result[...] = terms.max((2, 3, 5, 6)) if largest else terms.sum((3, 6)).mean((2, 4))
+    return constant(pooled)
+
+
+@operator("MaxUnpool")
+def unpool(
+    x: Value,
+    indices: Value,
+    shape: Value | None = None,
+    *,
+    kernel_shape: Shape,
+    strides: Shape = (),
+    pads: Shape = (),
+) -> Value:
+    count = len(kernel_shape)
+    axes = enumerate(zip(x.shape[2:], strides or (1,) * count, kernel_shape, strict=True))
+    space = [(size - 1) * step + side - sum(pads[axis::count]) for axis, (size, step, side) in axes]
+    sizes = shape.integers if shape else (*x.shape[:2], *space)
+    zeros = Broadcast()(like(x, 0), [math.prod(sizes)])
+    return reshaped(ScatterNd()(zeros, reshaped(indices, *x.shape, 1), x), *sizes)
