@@ -32,6 +32,7 @@ def _tile(_: Tile, __: Value, x: Value, repeats: Value) -> Plan:
 @exports(Slice)
 def _slice(op: Slice, out: Value, x: Value, *bounds: Value) -> Plan | None:
     parts = [range(size)[part] for size, part in zip(x.shape, op.slices(*bounds), strict=True)]
+    parts = [range(part.start, part.start + 1) if len(part) == 1 else part for part in parts]
     starts = [part.start for part in parts]
     if all(part.step == 1 for part in parts):
         return Plan("Slice", [x], {"Begin": starts, "Size": out.shape}) if x.rank else None

@@ -1,0 +1,110 @@
+"""`Optimize`, which is `ulna.compile`."""
+
+# ruff: noqa: N802, N803
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ulna.backends import Backend
+from ulna.compat.pyarmnn.errors import as_runtime_error, expect
+from ulna.compat.pyarmnn.network import INetwork
+from ulna.compat.pyarmnn.options import (
+    BackendId,
+    BackendOptions,
+    IDeviceSpec,
+    OptimizerOptions,
+    start,
+)
+from ulna.formats.files import write_atomically
+from ulna.graph import Array, Graph, Layer, TensorInfo
+from ulna.runtime.network import Network, compile
+from ulna.runtime.timing import Listener
+
+#: The argument of `ulna.compile` for each backend option that has a meaning here.
+_MODEL_OPTIONS = {"FastMathEnabled": "fast_math", "NumberOfThreads": "threads"}
+
+
+class IOptimizedNetwork:
+    def __init__(self, graph: Graph, ends: Graph, arguments: dict[str, Any]) -> None:
+        self._graph, self._ends, self._arguments = graph, ends, arguments
+        self._network = self._compile()
+        self._is_loaded = False
+
+    def _compile(self, timing: Listener | None = None) -> Network:
+        pairs = zip(self._graph.inputs, self._ends.inputs, strict=True)
+        shapes = {old.name: new.shape for old, new in pairs if old.known_shape != new.shape}
+        return compile(self._graph, shapes=shapes, timing=timing, **self._arguments)
+
+    def SerializeToDot(self, fileName: str) -> None:
+        from ulna.diagnostics.dot import dot  # Running a network does not need it.
+
+        with as_runtime_error():
+            text = dot(self._network, [value.shape for value in self._ends.inputs])
+            write_atomically(Path(fileName), text.encode())
+
+
+def Optimize(
+    network: INetwork,
+    backendPreferences: Sequence[BackendId],
+    deviceSpec: IDeviceSpec,
+    options: OptimizerOptions | None = None,
+) -> tuple[IOptimizedNetwork, tuple[str, ...]]:
+    """Compile a network. The messages tell of layers that fell back, and of unused options."""
+    expect(network, INetwork, "the network")
+    expect(deviceSpec, IDeviceSpec, "the device specification")
+    options = expect(options or OptimizerOptions(), OptimizerOptions, "the options")
+    names = [expect(each, BackendId, "a backend").Get() for each in backendPreferences]
+    backends = [backend for backend in map(start, names) if backend]
+    if not backends:
+        raise RuntimeError(f"none of the backends {names} is here; choose from {deviceSpec}")
+    arguments, messages = _arguments(options, backends)
+    with as_runtime_error():
+        graph, ends = network._graphs(infer=bool(options.m_shapeInferenceMethod))
+        optimized = IOptimizedNetwork(graph, ends, arguments)
+    if graph.state:
+        messages.append("WARNING: as in Arm NN, each run starts from the model's initial state")
+    messages += [
+        f"WARNING: Layer {record.layer!r} of type {record.op} is not supported on requested "
+        f"backend {backend} (reason: {reason}), falling back to the next backend."
+        for record in optimized._network.placement
+        for backend, reason in record.refusals.items()
+    ]
+    return optimized, tuple(messages)
+
+
+def _arguments(
+    options: OptimizerOptions, backends: list[Backend]
+) -> tuple[dict[str, Any], list[str]]:
+    if options.m_ReduceFp32ToFp16 and options.m_ReduceFp32ToBf16:
+        raise RuntimeError("m_ReduceFp32ToFp16 and m_ReduceFp32ToBf16 exclude each other")
+    arguments: dict[str, Any] = {
+        "backends": backends,
+        "fp16": options.m_ReduceFp32ToFp16,
+        "fast_math": options.m_ReduceFp32ToBf16,
+        "debug": _print_tensor if options.m_Debug else None,
+    }
+    messages, used = [], {backend.name.lower() for backend in backends} | {"global"}
+    for group in options.m_ModelOptions:
+        backend = expect(group, BackendOptions, "each of m_ModelOptions").GetBackendId().Get()
+        for option in group if backend.lower() in used else ():
+            if argument := _MODEL_OPTIONS.get(option.GetName()):
+                arguments[argument] = option.GetValue() or arguments.get(argument)
+            else:
+                messages.append(f"WARNING: {backend}'s option {option.GetName()} has no effect")
+    return arguments, messages
+
+
+def _print_tensor(layer: Layer, info: TensorInfo, array: Array) -> None:
+    slot = info.name.removeprefix(f"{layer.name}:")
+    record = {
+        "layerGuid": layer.position,
+        "layerName": layer.name,
+        "outputSlot": int(slot) if slot.isdecimal() and slot != info.name else 0,
+        "shape": array.shape,
+        "min": array.min().item() if array.size else 0,
+        "max": array.max().item() if array.size else 0,
+        "data": array.tolist(),
+    }
+    print(json.dumps(record))
