@@ -26,6 +26,7 @@ from ulna.runtime.partition import Placement
 
 if TYPE_CHECKING:
     from ulna.builder import Builder
+    from ulna.quantization import quantize
 else:
     _LAZY = {
         "Builder": "builder",
@@ -55,6 +56,7 @@ __all__ = [
     "UnsupportedError",
     "compile",
     "load",
+    "quantize",
     "read",
     "register_operator",
     "save",

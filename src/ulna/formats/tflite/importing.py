@@ -15,7 +15,7 @@ from ulna.ops import elementwise
 from ulna.ops.elementwise import Clamp
 
 _ACTIVATION_NAMES = names(tflite.ActivationFunctionType)
-_ACTIVATIONS: dict[str, Op | None] = {
+ACTIVATIONS: dict[str, Op | None] = {
     "NONE": None,
     "RELU": Clamp(0),
     "RELU6": Clamp(0, 6),
@@ -88,15 +88,17 @@ def fused_activation(options: Table) -> Op | None:
     """The activation that an options table names."""
     number = options.FusedActivationFunction()
     name = _ACTIVATION_NAMES.get(number, f"number {number}")
-    if name not in _ACTIVATIONS:
+    if name not in ACTIVATIONS:
         raise UnsupportedError(f"the fused activation {name}")
-    return _ACTIVATIONS[name]
+    return ACTIVATIONS[name]
 
 
 Importer: TypeAlias = Callable[[Operator], Value | Sequence[Value]]
 
 #: By the name of the builtin or custom operator.
 IMPORTERS: dict[str, Importer] = {}
+#: The operator that is just this op, on the same inputs and with no options.
+DIRECT: dict[Op, str] = {}
 
 
 def imports(*operators: str) -> Callable[[Importer], Importer]:
@@ -116,3 +118,4 @@ def import_directly(ops: dict[str, Op]) -> None:
         return lambda operator: operator.apply(op)
 
     IMPORTERS.update({name: importer(op) for name, op in ops.items()})
+    DIRECT.update({op: name for name, op in ops.items()})

@@ -3,12 +3,15 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 from ulna.formats.tflite.schema import Table, damage_as, tables, text
 from ulna.formats.tflite.subgraphs import File
 from ulna.graph import Graph, ModelError, UnsupportedError
 
 _DAMAGED = "the file looks truncated or damaged"
+#: The file that each graph came from. A graph never changes, so the file stays true to it.
+FILES = WeakKeyDictionary[Graph, bytes]()
 
 
 def read(content: bytes, folder: Path | None) -> Graph:
@@ -24,7 +27,9 @@ def read(content: bytes, folder: Path | None) -> Graph:
                 raise
     if file.lacking:
         raise _refusal(file.lacking)
-    return replace(graph, signatures=signatures)
+    graph = replace(graph, signatures=signatures)
+    FILES[graph] = content
+    return graph
 
 
 def _refusal(lacking: Mapping[str, bool]) -> UnsupportedError:

@@ -86,7 +86,7 @@ class File:
             for value, name in zip(sources, ends[0], strict=True):
                 value.name = name
             for place, name in enumerate(ends[1]):
-                results[place] = _renamed(results[place], name, results[:place])
+                results[place] = renamed(results[place], name, results[:place])
         return variables.attach(Graph(sources, tuple(results), unused=tuple(frame.computed)))
 
 
@@ -234,7 +234,8 @@ def _as_declared(result: Value, declared: Value) -> Value:
     return result
 
 
-def _renamed(output: Value, name: str, earlier: Sequence[Value]) -> Value:
+def renamed(output: Value, name: str, earlier: Sequence[Value]) -> Value:
+    """The output under this name, or a copy of it if its own name is spoken for."""
     if not output.producer or output in earlier:
         copy = Reinterpret(output.element)(output)
         attribute([copy], output.producer.layers if output.producer else ())

@@ -7,8 +7,8 @@ from ulna.graph import Value, require
 from ulna.ops.detection import DetectionPostProcess, NonMaxSuppression
 from ulna.ops.elementwise import Convert
 
-_SCALES = ("y_scale", "x_scale", "h_scale", "w_scale")
-_REQUIRED = ("num_classes", "max_detections", "nms_score_threshold", "nms_iou_threshold", *_SCALES)
+SCALES = ("y_scale", "x_scale", "h_scale", "w_scale")
+_REQUIRED = ("num_classes", "max_detections", "nms_score_threshold", "nms_iou_threshold", *SCALES)
 
 
 @imports("TFLite_Detection_PostProcess")
@@ -16,7 +16,7 @@ def _detection_post_process(operator: Operator) -> Sequence[Value]:
     options = operator.custom_options
     absent = [name for name in _REQUIRED if name not in options]
     require(not absent, f"its options lack {', '.join(absent)}")
-    y, x, height, width = (float(options[name]) for name in _SCALES)
+    y, x, height, width = (float(options[name]) for name in SCALES)
     op = DetectionPostProcess(
         classes=int(options["num_classes"]),
         max_detections=int(options["max_detections"]),

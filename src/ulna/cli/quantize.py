@@ -1,0 +1,176 @@
+"""`ulna quantize`."""
+
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext, redirect_stderr
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import BadParameter, Option
+
+from ulna.cli import options, tensors
+from ulna.cli.convert import note_closed_axes, with_shapes
+from ulna.cli.files import reading
+from ulna.cli.run import _numbers
+from ulna.cli.samples import Preprocessing, Sample, group, load
+from ulna.cli.screen import say, shorten, show_bytes, show_json, table
+from ulna.formats import save
+from ulna.graph import InputError, TensorInfo
+
+if TYPE_CHECKING:
+    from ulna.quantization import Report
+
+_IMAGES = ".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm"
+
+
+def quantize(
+    model: options.Model,
+    target: Annotated[
+        Path, Option("--output", "-o", metavar="FILE", readable=False, help="The file to write.")
+    ],
+    samples: Annotated[
+        list[str] | None,
+        Option(
+            metavar="DIR|FILE",
+            help="Typical inputs: a folder of images or tensors, or a .npz or .npy file that has "
+            "them along its first axis. May be repeated, and may be NAME=FILE.",
+        ),
+    ] = None,
+    scheme: Annotated[
+        str,
+        Option(
+            metavar="NAME",
+            help="int8, uint8 or int16; or int8-weights or float16, which need no samples.",
+        ),
+    ] = "int8",
+    method: Annotated[
+        str, Option(metavar="NAME", help="How ranges are found: minmax, percentile or least-error.")
+    ] = "minmax",
+    percentile: Annotated[
+        float, Option(metavar="P", help="How much of each end the method percentile keeps.")
+    ] = 99.99,
+    per_tensor: Annotated[
+        bool, Option("--per-tensor", help="One scale for all channels of a layer's weights.")
+    ] = False,
+    float_io: Annotated[bool, Option("--float-io", help="Inputs and outputs stay float.")] = False,
+    keep_float: Annotated[
+        list[str] | None,
+        Option(metavar="LAYER", help="A layer or an operator that stays float. May be repeated."),
+    ] = None,
+    ranges: Annotated[
+        list[str] | None,
+        Option("--range", metavar="NAME=LOW,HIGH", help="A tensor's range. May be repeated."),
+    ] = None,
+    mean: Annotated[
+        str | None, Option(metavar="M|R,G,B", help="Subtracted from pixels, as in `ulna run`.")
+    ] = None,
+    std: Annotated[
+        str | None, Option(metavar="S|R,G,B", help="Pixels are then divided by it.")
+    ] = None,
+    shape: options.Shapes = None,
+    outputs: options.Outputs = None,
+    signature: options.Signature = None,
+    as_json: options.Json = False,
+) -> None:
+    """Make a float model an integer one, and report what that gains and loses."""
+    from ulna import quantization  # Slow to import.
+
+    how = Preprocessing(_numbers(mean, "--mean"), _numbers(std, "--std"), quantize=False)
+    if 0 in how.std:
+        raise BadParameter("cannot divide by 0", param_hint="--std")
+    if target.suffix.lower() not in (".tflite", ".armnn") or not target.parent.is_dir():
+        cause = f"{str(target)!r} is not a .tflite or .armnn file in a folder that exists"
+        raise BadParameter(cause, param_hint="-o")
+    graph = with_shapes(options.read_graph(model, signature, outputs), shape)
+    inputs = [value.info for value in graph.inputs]
+    files = [name for argument in samples or () for name in _files(argument)]
+    grouped = group(files, [info.name for info in inputs]) if files else []
+    reports: list[Report] = []
+    result = quantization.quantize(
+        graph,
+        _Loader(grouped, inputs, how),
+        scheme=scheme,
+        method=method,
+        percentile=percentile,
+        per_channel=not per_tensor,
+        float_io=float_io,
+        keep_float=keep_float or (),
+        ranges=dict(map(_range, ranges or ())),
+        progress=bool(files),
+        report=reports.append,
+    )
+    save(result, target)
+    note_closed_axes(graph, target)
+    sizes = model.stat().st_size if model.is_file() else reports[0].bytes[0], target.stat().st_size
+    report = replace(reports[0], bytes=sizes)
+    if as_json:
+        show_json({"file": str(target), "scheme": scheme, **asdict(report)})
+    else:
+        say(f"wrote   {target}, which takes {', '.join(str(v.info) for v in result.inputs)}")
+        _show(report)
+
+
+def _files(argument: str) -> list[str]:
+    """The samples in a folder and in those below it, or else the argument itself."""
+    folder = Path(argument)
+    if not folder.is_dir():
+        return [argument]
+    with reading(folder):
+        found = sorted(
+            str(path)
+            for path in folder.rglob("[!.]*")
+            if path.suffix.lower() in _IMAGES + tensors.SUFFIXES and path.is_file()
+        )
+        if not found:
+            raise InputError("this folder has no samples", "put images, .npy or .npz files in it")
+    if any(name.lower().endswith(_IMAGES) for name in found):  # Text beside images labels them.
+        found = [name for name in found if not name.lower().endswith((".txt", ".csv", ".tsv"))]
+    return found
+
+
+@dataclass(frozen=True)
+class _Loader:
+    """Reads each sample when its turn comes. Its length drives the progress bar."""
+
+    samples: Sequence[Sample]
+    inputs: Sequence[TensorInfo]
+    how: Preprocessing
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def __iter__(self) -> Iterator[object]:
+        from ulna.quantization.samples import Labelled
+
+        for number, sample in enumerate(self.samples):
+            # What is done to the first file is done to the rest.
+            with redirect_stderr(io.StringIO()) if number else nullcontext():
+                arrays = load(sample, self.inputs, self.how)
+            yield Labelled(", ".join(dict.fromkeys(sample)), arrays)
+
+
+def _range(text: str) -> tuple[str, tuple[float, float]]:
+    name, _, ends = text.rpartition("=")
+    try:
+        low, high = map(float, ends.split(","))
+    except ValueError:
+        raise BadParameter(f"{text!r} is not like NAME=-1,6", param_hint="--range") from None
+    return name, (low, high)
+
+
+def _show(report: "Report") -> None:
+    before, after = report.bytes
+    if before and after:
+        say(f"size    {show_bytes(before)} -> {show_bytes(after)} ({after / before:.0%})")
+    before_ms, after_ms = report.milliseconds
+    say(f"speed   {before_ms:.3g} ms -> {after_ms:.3g} ms ({before_ms / after_ms:.2f}x)")
+    for name, error in report.outputs.items():
+        say(f"error   {error:.2%} in output {name!r}")
+    say()
+    rows = ((shorten(row.layer), row.op, f"{row.error:.2%}") for row in report.layers)
+    table(("layer", "op", "own error"), rows, right=["own error"])
+    if report.float_layers:
+        say()
+        kept = ((shorten(row.layer), row.op, row.reason) for row in report.float_layers)
+        table(("stays float", "op", "because"), kept)

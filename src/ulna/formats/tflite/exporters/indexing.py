@@ -1,0 +1,131 @@
+"""Ops that reduce, and that find, read and write by index."""
+
+import math
+
+import numpy as np
+import tflite
+
+from ulna.formats.tflite.exporting import Call, Export, as_result, exports, integers, sizes
+from ulna.formats.tflite.importing import DIRECT
+from ulna.formats.tflite.records import Record
+from ulna.graph import BOOL, FLOAT32, INT32, INT64, Node, Value, constant
+from ulna.ops import elementwise
+from ulna.ops.elementwise import Convert, Select, add, less, maximum, minimum, multiply
+from ulna.ops.indexing import Gather, GatherNd, ScatterNd
+from ulna.ops.lookup import SegmentReduce
+from ulna.ops.movement import Reshape
+from ulna.ops.reduction import ArgReduce, Reduce
+from ulna.ops.sequences import CumulativeSum, TopK, Unique
+
+_REDUCTIONS = {
+    "sum": "SUM",
+    "mean": "MEAN",
+    "product": "REDUCE_PROD",
+    "max": "REDUCE_MAX",
+    "min": "REDUCE_MIN",
+}
+
+
+@exports(Reduce)
+def _reduce(op: Reduce, node: Node) -> Export:
+    x, *given = node.operands
+    name = _REDUCTIONS[op.kind]
+    if x.element == BOOL:
+        name = "REDUCE_ANY" if op.kind == "max" else "REDUCE_ALL"
+    axes = integers(op.axes(x, *given)) if node.is_determined or not given else sizes(given[0])
+    if axes.known_shape == (0,):
+        return as_result(x, node)
+    return Call(name, [x, axes], Record("ReducerOptions", KeepDims=op.keep_axes))
+
+
+def _index_type(index: Value) -> int | None:
+    kinds = {INT32: tflite.TensorType.INT32, INT64: tflite.TensorType.INT64}
+    return kinds.get(index.element)
+
+
+@exports(ArgReduce)
+def _arg_reduce(op: ArgReduce, node: Node) -> Export:
+    x, axis = node.operands
+    if (kind := _index_type(node.output)) is None:
+        return as_result(ArgReduce(op.kind)(x, axis), node)
+    options = Record(f"Arg{op.kind.capitalize()}Options", OutputType=kind)
+    return Call(f"ARG_{op.kind.upper()}", [x, sizes(axis)], options)
+
+
+@exports(CumulativeSum)
+def _cumulative_sum(op: CumulativeSum, node: Node) -> Export:
+    x, axis = node.operands
+    options = Record("CumsumOptions", Exclusive=op.exclusive, Reverse=op.reverse)
+    return Call("CUMSUM", [x, sizes(axis)], options)
+
+
+@exports(TopK)
+def _top_k(op: TopK, node: Node) -> Export:
+    x, count = node.operands
+    if op.index == INT32:
+        return Call("TOPK_V2", [x, sizes(count)])
+    best, places = TopK().apply(x, count).outputs
+    return [best, Convert()(places, into=op.index)]
+
+
+@exports(Unique)
+def _unique(_: Unique, node: Node) -> Export:
+    kind = _index_type(node.outputs[1])
+    return Call("UNIQUE", node.inputs, Record("UniqueOptions", IdxOutType=kind)) if kind else None
+
+
+def _within(indices: Value, counts: int | tuple[int, ...]) -> Value:
+    """Indices from 0 that stay in range. LiteRT stops at any other."""
+    count = np.array(counts, np.int32)
+    if indices.data is not None:
+        return integers(indices.data.astype(np.int64).clip(-count, count - 1) % count.clip(1))
+    indices = indices if indices.element == INT64 else sizes(indices)
+    count = count.astype(indices.dtype)
+    return elementwise.floor_modulo(minimum(maximum(indices, -count), count - 1), count)
+
+
+@exports(Gather)
+def _gather(op: Gather, node: Node) -> Export:
+    x, indices = node.operands
+    places = sizes(indices) if x.known_shape is None else _within(indices, x.shape[op.axis])
+    options = Record("GatherOptions", Axis=op.axis, BatchDims=op.batch_axes)
+    return Call("GATHER", [x, places], options)
+
+
+@exports(GatherNd)
+def _gather_nd(op: GatherNd, node: Node) -> Export:
+    x, indices = node.operands
+    places = _within(indices, x.shape[: indices.shape[-1]]) if node.is_determined else indices
+    return Call(DIRECT[op], [x, places])
+
+
+@exports(SegmentReduce)
+def _segments(op: SegmentReduce, node: Node) -> Export:
+    x, *others = node.operands
+    return Call(DIRECT[op], [x, *map(sizes, others)]) if len(others) == 2 else None
+
+
+@exports(ScatterNd)
+def _scatter(op: ScatterNd, node: Node) -> Export:
+    """SCATTER_ND only adds, and stops at an index that is out of range. Segments do the rest."""
+    x, indices, updates = node.operands
+    if op.combine != "replace" and x.dtype.itemsize >= 4 and x.element not in (FLOAT32, INT32):
+        return None
+    depth = indices.shape[-1]
+    lengths, count = np.array(x.shape[:depth], np.int32), math.prod(indices.shape[:-1])
+    rows, width = int(lengths.prod()), math.prod(x.shape[depth:])
+    places = Reshape()(sizes(indices), (count, depth))
+    places = Select()(less(places, 0), add(places, lengths), places)
+    outside = elementwise.bitwise_or(less(places, 0), elementwise.greater_equal(places, lengths))
+    steps = integers([lengths[axis + 1 :].prod() for axis in range(depth)])
+    ids = Select()(Reduce("max")(outside, 1), -1, Reduce("sum")(multiply(places, steps), 1))
+    old, new = Reshape()(x, (rows, width)), Reshape()(updates, (count, width))
+    if op.combine == "replace":
+        last = SegmentReduce("maximum")(constant(np.arange(count), np.int32), ids, [rows])
+        result = Select()(Reshape()(less(last, 0), (rows, 1)), old, Gather()(new, last))
+    else:
+        if x.element == BOOL:
+            old, new = Convert()(old, into=INT32), Convert()(new, into=INT32)
+        combined = SegmentReduce(op.combine)(new, ids, [rows])
+        result = getattr(elementwise, op.combine)(old, combined)
+    return as_result(Reshape()(result, x.shape), node)

@@ -1,0 +1,71 @@
+"""Turns a graph into a TFLite flatbuffer."""
+
+import tflite
+
+from ulna.formats.tflite import signatures
+from ulna.formats.tflite.arranging import arrange, reopen, stored_shape
+from ulna.formats.tflite.layout import File, Subgraph
+from ulna.formats.tflite.reader import FILES
+from ulna.formats.tflite.records import Record, pack
+from ulna.graph import Graph, UnsupportedError
+
+#: A flatbuffer's offsets have 31 bits, and its tables need some room too.
+_MOST_BYTES = 2**31 - 2**24
+#: LiteRT has dropped the earlier versions of these.
+_VERSIONS = {"BROADCAST_TO": 2}
+
+
+def write(graph: Graph) -> bytes:
+    """A file that LiteRT runs. A graph that is just as it was read gives that file again."""
+    if graph in FILES:
+        return FILES[graph]
+    file = File()
+    main = _entry(file, graph)
+    defined = [main.signature(key, *names) for key, names in signatures.aliases(graph).items()]
+    for key, entry in signatures.others(graph).items():
+        if entry.state:
+            file.lacking["state in a signature other than the main one"].append(repr(key))
+        defined.append(_entry(file, entry).signature(key, *_own_names(entry)))
+    if sum(map(len, file.buffers)) > _MOST_BYTES:
+        file.lacking["more than 2 GB of weights"].append("the model")
+    if file.lacking:
+        listed = (
+            f"{what} ({where[0]}{f' and {len(where) - 1} more' * (len(where) > 1)})"
+            for what, where in file.lacking.items()
+        )
+        raise UnsupportedError(f"TFLite cannot hold {', '.join(listed)}", "replace those layers")
+    model = Record(
+        "Model",
+        Version=3,
+        Description="Written by Ulna",
+        Buffers=[Record("Buffer", Data=content or None) for content in file.buffers],
+        OperatorCodes=[_operator_code(*code) for code in file.codes],
+        Subgraphs=[subgraph.record() for subgraph in file.subgraphs],
+        SignatureDefs=defined or [main.signature("serving_default", *_own_names(graph))],
+    )
+    return pack(model)
+
+
+def _entry(file: File, graph: Graph) -> Subgraph:
+    arranged = reopen(arrange(graph, list(map(stored_shape, graph.inputs))), graph)
+    subgraph = Subgraph(file)
+    subgraph.fill(arranged, [value.name for value in graph.outputs])
+    return subgraph
+
+
+def _own_names(graph: Graph) -> list[dict[str, int]]:
+    return [
+        {value.name or f"{role}_{place}": place for place, value in enumerate(values)}
+        for role, values in (("input", graph.inputs), ("output", graph.outputs))
+    ]
+
+
+def _operator_code(name: str, is_custom: bool) -> Record:
+    number = getattr(tflite.BuiltinOperator, "CUSTOM" if is_custom else name)
+    return Record(
+        "OperatorCode",
+        BuiltinCode=number,
+        DeprecatedBuiltinCode=min(number, 127),
+        CustomCode=name if is_custom else None,
+        Version=_VERSIONS.get(name, 1),
+    )

@@ -1,0 +1,63 @@
+"""Stores weights in fewer bits, and leaves the arithmetic float."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from ulna.graph import FLOAT32, Graph, Node, Value
+from ulna.ops.elementwise import Convert
+from ulna.ops.indexing import Gather
+from ulna.ops.recurrent import Lstm
+from ulna.ops.scan import Scan
+from ulna.quantization.conversion import ASKED, Conversion, Step, channel_axis
+from ulna.quantization.parameters import Scheme, rounded_weights
+from ulna.rewrite.driver import substitute
+
+#: The operands of an LSTM that LiteRT wants in one type: its matrices and its peepholes.
+_LSTM_WEIGHTS = (*range(3, 14), 18)
+
+
+def to_narrow_weights(
+    graph: Graph, scheme: Scheme, is_unwanted: Callable[[Node], bool]
+) -> Conversion:
+    conversion, known = Conversion(graph), dict[Value, Value]()
+    for node in graph.nodes:
+        inputs, op = [value and known.get(value, value) for value in node.inputs], node.op
+        weights = {
+            place: value
+            for place, value in enumerate(node.inputs)
+            if value and value.data is not None and value.size and value.element == FLOAT32
+            if place in _weight_places(node)
+        }
+        largest = np.finfo(np.float16 if scheme.weights == np.float16 else np.float32).max
+        if weights and is_unwanted(node):
+            conversion.kept[node], weights = ASKED, {}
+        if not all(np.abs(value.array).max() <= largest for value in weights.values()):
+            conversion.kept[node], weights = f"its weights do not fit in {scheme.weights}", {}
+        for place, value in weights.items():
+            inputs[place] = rounded_weights(value, scheme, channel_axis(node))
+        if isinstance(op, Scan):
+            inner = to_narrow_weights(op.body, scheme, lambda _, loop=node: is_unwanted(loop))  # type: ignore[misc]
+            op = replace(op, body=inner.graph)
+            conversion.steps += inner.steps
+        new = node.with_inputs(inputs, op)
+        conversion.steps += [Step(node, new)] if weights else []
+        if new.output.element != node.output.element:  # Only the rows that are read get widened.
+            new = Convert().apply(new.output)
+            new.layers, new.output.name = node.layers, node.output.name
+        known.update(zip(node.outputs, new.outputs, strict=True))
+    conversion.graph = substitute(graph, lambda value: known.get(value, value))
+    return conversion
+
+
+def _weight_places(node: Node) -> tuple[int, ...]:
+    if isinstance(node.op, Lstm):
+        return _LSTM_WEIGHTS
+    if isinstance(node.op, Gather):  # An embedding, but no short list of numbers such as anchors.
+        return (
+            (0,)
+            if node.is_determined and node.operands[0].rank > 1 and node.operands[0].size >= 1024
+            else ()
+        )
+    return () if channel_axis(node) is None else (1,)
