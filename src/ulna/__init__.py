@@ -26,6 +26,7 @@ from ulna.runtime.partition import Placement
 
 if TYPE_CHECKING:
     from ulna.builder import Builder
+    from ulna.diagnostics import compare, profile
     from ulna.quantization import quantize
 else:
     _LAZY = {
@@ -54,8 +55,10 @@ __all__ = [
     "Quantization",
     "TensorInfo",
     "UnsupportedError",
+    "compare",
     "compile",
     "load",
+    "profile",
     "quantize",
     "read",
     "register_operator",

@@ -11,7 +11,6 @@ from ulna.cli.screen import note, say, show_bytes
 from ulna.formats import read, save
 from ulna.graph import Graph, InputError, ModelError, Value, show_shape
 from ulna.rewrite.driver import rewrite
-from ulna.runtime.network import _checked_shapes
 
 
 def convert(
@@ -22,9 +21,10 @@ def convert(
     shape: options.Shapes = None,
     outputs: options.Outputs = None,
     signature: options.Signature = None,
+    sha256: options.Sha256 = None,
 ) -> None:
     """Write a model in the format that the name of OUT ends in."""
-    graph = with_shapes(options.read_graph(model, signature, outputs), shape)
+    graph = with_shapes(options.read_graph(model, signature, outputs, sha256), shape)
     save(graph, target)
     note_closed_axes(graph, target)
     say(f"wrote {target} ({show_bytes(target.stat().st_size)})")
@@ -32,7 +32,7 @@ def convert(
 
 def with_shapes(graph: Graph, texts: Sequence[str] | None) -> Graph:
     """The graph with the input shapes that `--shape` gives."""
-    shapes = _checked_shapes(graph, dict(options._shape(text, graph) for text in texts or ()))
+    shapes = options.compile_arguments(graph, options.DEFAULT_BACKENDS, None, texts, None)["shapes"]
     inputs = {
         value: Value(value.element, shapes[value.name], name=value.name)
         for value in graph.inputs

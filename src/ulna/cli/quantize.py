@@ -12,8 +12,7 @@ from typer import BadParameter, Option
 from ulna.cli import options, tensors
 from ulna.cli.convert import note_closed_axes, with_shapes
 from ulna.cli.files import reading
-from ulna.cli.run import _numbers
-from ulna.cli.samples import Preprocessing, Sample, group, load
+from ulna.cli.samples import Mean, Preprocessing, Sample, Std, group, load, preprocessing
 from ulna.cli.screen import say, shorten, show_bytes, show_json, table
 from ulna.formats import save
 from ulna.graph import InputError, TensorInfo
@@ -62,27 +61,22 @@ def quantize(
         list[str] | None,
         Option("--range", metavar="NAME=LOW,HIGH", help="A tensor's range. May be repeated."),
     ] = None,
-    mean: Annotated[
-        str | None, Option(metavar="M|R,G,B", help="Subtracted from pixels, as in `ulna run`.")
-    ] = None,
-    std: Annotated[
-        str | None, Option(metavar="S|R,G,B", help="Pixels are then divided by it.")
-    ] = None,
+    mean: Mean = None,
+    std: Std = None,
     shape: options.Shapes = None,
     outputs: options.Outputs = None,
     signature: options.Signature = None,
+    sha256: options.Sha256 = None,
     as_json: options.Json = False,
 ) -> None:
     """Make a float model an integer one, and report what that gains and loses."""
     from ulna import quantization  # Slow to import.
 
-    how = Preprocessing(_numbers(mean, "--mean"), _numbers(std, "--std"), quantize=False)
-    if 0 in how.std:
-        raise BadParameter("cannot divide by 0", param_hint="--std")
+    how = preprocessing(mean, std, quantize=False)
     if target.suffix.lower() not in (".tflite", ".armnn") or not target.parent.is_dir():
         cause = f"{str(target)!r} is not a .tflite or .armnn file in a folder that exists"
         raise BadParameter(cause, param_hint="-o")
-    graph = with_shapes(options.read_graph(model, signature, outputs), shape)
+    graph = with_shapes(options.read_graph(model, signature, outputs, sha256), shape)
     inputs = [value.info for value in graph.inputs]
     files = [name for argument in samples or () for name in _files(argument)]
     grouped = group(files, [info.name for info in inputs]) if files else []

@@ -218,11 +218,7 @@ class _Builder:
         least = parameters.least_weight_scales(bias, x.element)
         rounded = parameters.rounded_weights(weights, self.scheme, axis, least)
         means = self.seen[source].means if source in self.seen else None
-        if (
-            means is not None
-            and not isinstance(node.op, TransposedConvolution)
-            and not __import__("os").environ.get("NOBC")
-        ):
+        if means is not None and not isinstance(node.op, TransposedConvolution):
             bias = bias - _drift(node, rounded.real - weights.real, means)
         name = given[0].name if given else ""
         return x, rounded, parameters.rounded_bias(bias, x.element, rounded.element, name)
