@@ -1,33 +1,38 @@
-"""The engines that are timed, each as a function that makes its Python call once."""
+"""The engines that are timed, each as a function that makes its Python call once.
 
-import os
+Each imports its engine when it is first used, so that a process can time just one from its start.
+"""
+
+import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
 
 Inference = Callable[[], object]
+Inputs = Mapping[str, np.ndarray]
 
 
-def ulna_inference(model: Path, inputs: list[np.ndarray], threads: int) -> Inference:
-    import ulna
+def ulna(model: Path, inputs: Inputs, threads: int) -> Inference:
+    from ulna import load
 
-    network = ulna.load(model, threads=threads)
-    return lambda: network.run(*inputs)
+    shapes = {name: array.shape for name, array in inputs.items()}
+    network, arrays = load(model, threads=threads, shapes=shapes), list(inputs.values())
+    return lambda: network.run(*arrays)
 
 
-def litert_inference(model: Path, inputs: list[np.ndarray], threads: int) -> Inference:
+def litert(model: Path, inputs: Inputs, threads: int) -> Inference:
     from ai_edge_litert.interpreter import Interpreter
 
     with warnings.catch_warnings(action="ignore"):
         engine = Interpreter(str(model), num_threads=threads)
     engine.allocate_tensors()
-    sources = [detail["index"] for detail in engine.get_input_details()]
-    results = [detail["index"] for detail in engine.get_output_details()]
+    sources = [(each["index"], inputs[each["name"]]) for each in engine.get_input_details()]
+    results = [each["index"] for each in engine.get_output_details()]
 
     def run() -> object:
-        for index, array in zip(sources, inputs, strict=True):
+        for index, array in sources:
             engine.set_tensor(index, array)
         engine.invoke()
         return [engine.get_tensor(index) for index in results]
@@ -35,8 +40,19 @@ def litert_inference(model: Path, inputs: list[np.ndarray], threads: int) -> Inf
     return run
 
 
-def openvino_inference(model: Path, inputs: list[np.ndarray], threads: int) -> Inference:
-    os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+def onnxruntime(model: Path, inputs: Inputs, threads: int) -> Inference:
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    return lambda: session.run(None, inputs)
+
+
+def openvino(model: Path, inputs: Inputs, threads: int) -> Inference:
+    # OpenVINO does without its telemetry package if that cannot be imported.
+    sys.modules["openvino_telemetry"] = None
     import openvino
 
     settings = {
@@ -45,8 +61,13 @@ def openvino_inference(model: Path, inputs: list[np.ndarray], threads: int) -> I
         "INFERENCE_PRECISION_HINT": "f32",
         "ENABLE_CPU_PINNING": False,  # It would pin the thread that the other engines use too.
     }
-    request = openvino.Core().compile_model(str(model), "CPU", settings).create_infer_request()
-    return lambda: request.infer(inputs, share_inputs=True)
+    core, arrays = openvino.Core(), list(inputs.values())
+    graph = core.read_model(model)
+    graph.reshape({place: list(array.shape) for place, array in enumerate(arrays)})
+    request = core.compile_model(graph, "CPU", settings).create_infer_request()
+    return lambda: request.infer(arrays, share_inputs=True)
 
 
-ENGINES = {"Ulna": ulna_inference, "LiteRT": litert_inference, "OpenVINO": openvino_inference}
+ENGINES = {"Ulna": ulna, "LiteRT": litert, "ONNX Runtime": onnxruntime, "OpenVINO": openvino}
+#: The engine that a format's users have today.
+PEERS = {".tflite": "LiteRT", ".onnx": "ONNX Runtime"}

@@ -47,6 +47,8 @@ SHAPES = {
     "uneven-padding": (Convolution(padding=((0, 3), (2, 0))), (1, 4, 4, 5), (7, 2, 3, 5)),
     "wide-3x3": (Convolution(**SAME), (2, 9, 11, 33), (40, 3, 3, 33)),
     "wide-3x3-valid": (Convolution(), (1, 12, 10, 32), (17, 3, 3, 32)),
+    "winograd-odd-image": (Convolution(**SAME), (1, 15, 13, 67), (70, 3, 3, 67)),
+    "winograd-blocks": (Convolution(), (2, 26, 34, 48), (24, 3, 3, 48)),
     "groups": (Convolution(**SAME), (1, 5, 4, 12), (18, 3, 3, 4)),
     "several-blocks": (Convolution(), (1, 3, 3, 700), (200, 1, 1, 700)),
     "one-axis": (Convolution(strides=(3,), **SAME), (2, 20, 5), (6, 4, 5)),
@@ -147,6 +149,12 @@ CASES |= {
         full(127, 1, 8, 8, 64, scale=1, zero=-128),
         full(-128, 32, 3, 3, 64, scale=1).constant,
         into=int8(scale=200_000),
+    ),
+    "extreme-patches": Case(
+        Convolution(**SAME),
+        int8(1, 16, 16, 96, scale=1, zero=-128).between(120, 127),
+        int8(32, 3, 3, 96, scale=1, zero=0).between(120, 127).constant,
+        into=tensor(np.int32, scale=1),
     ),
     "sums-beyond-int32": Case(
         FullyConnected(),

@@ -14,6 +14,11 @@ def need(available, reason):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
+def sample(names, every, start=0):
+    """One in `every` of a table's rows, to keep CI short, or all if ULNA_TEST_ALL is set."""
+    return list(names) if os.environ.get("ULNA_TEST_ALL") else list(names)[start::every]
+
+
 def shared(*parts):
     """A path in the corpus of real models and inputs, which lies beside the checkout."""
     path = ROOT.parent.joinpath("shared", *parts)

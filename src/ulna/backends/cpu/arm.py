@@ -4,14 +4,15 @@ from dataclasses import dataclass, replace
 
 from ulna.backends.cpu.function import Function
 from ulna.backends.cpu.target import INT8, Dot, Target, piecewise
-from ulna.backends.cpu.vectors import INDEX, Vector, join
+from ulna.backends.cpu.vectors import Vector, join
 from ulna.lower.numbers import INT16, INT32
 
 _NEON = "llvm.aarch64.neon"
 #: LLVM joins the multiply and the add into `smlal`.
 _WIDENING = Dot(INT16, INT16, INT32, 1, f"{_NEON}.smull.v4i32")
-_DOT = Dot(INT8, INT8, INT32, 4, f"{_NEON}.sdot.v4i32.v16i8", accumulates=True)
+_DOT = Dot(INT8, INT8, INT32, 4, f"{_NEON}.sdot.v4i32.v16i8", accumulates=True, x_last=True)
 _MATRIX = Dot(INT8, INT8, INT32, 8, f"{_NEON}.smmla.v4i32.v16i8", accumulates=True, rows=2)
+_LITTLE_CORES = "cortex-a35", "cortex-a53", "cortex-a55", "cortex-a510", "cortex-a520"
 
 
 @dataclass(frozen=True)
@@ -28,18 +29,24 @@ class AArch64(Target):
         name = f"{_NEON}.sqxtn.v4i16"
         return join([half.function.intrinsic(name, INT16, 4, half) for half in (first, second)])
 
-    def clock(self, function: Function) -> Vector:
-        ticks = function.assign('call i64 asm sideeffect "isb\\0Amrs $0, cntvct_el0", "=r"()')
-        return Vector(function, ticks, INDEX, 1)
-
     def pause(self, function: Function) -> None:
-        # Most cores treat `yield` as nothing at all, where this really waits a little.
-        function.emit('call void asm sideeffect "isb", ""()')
+        # Most cores treat `yield` as nothing at all, where this barrier really waits a little.
+        function.declarations.add("declare void @llvm.aarch64.isb(i32)")
+        function.call(function.symbol("llvm.aarch64.isb"), function.number(15, INT32))
 
 
 def arm_levels(triple: str, tuning: str, has_halves: bool) -> list[Target]:
     """The targets from the oldest to the newest."""
-    neon = AArch64("neon", triple, "generic", (), tuning, 16, 32, _WIDENING, by_lane=True)
+    neon = AArch64(
+        "neon",
+        triple,
+        tuning=tuning,
+        registers=32,
+        word_dot=_WIDENING,
+        by_lane=True,
+        in_order=tuning in _LITTLE_CORES,
+        register_class="w",
+    )
     halves = ("fullfp16",) if has_halves else ()
     return [
         Target("generic", triple, registers=32),

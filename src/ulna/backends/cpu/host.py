@@ -60,7 +60,8 @@ def targets_for(triple: str, tuning: str, features: Collection[str]) -> dict[str
 
 @cache
 def runnable_targets() -> dict[str, Target]:
-    triple = llvm.get_process_triple()
+    # LLVM's loader takes only ELF on Windows.
+    triple = llvm.get_process_triple() + ("-elf" if sys.platform == "win32" else "")
     if triple.startswith("x86_64"):
         features = [name for name, present in llvm.get_host_cpu_features().items() if present]
     else:

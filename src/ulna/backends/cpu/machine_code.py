@@ -64,9 +64,10 @@ class Library:
 def _machine(target: Target) -> Any:
     _initialise()
     features = ",".join(f"+{feature}" for feature in target.features)
-    # LLVM's loader takes only ELF on Windows, which `jit` asks for.
+    # On RISC-V, systems with an FPU pass doubles in its registers, which LLVM must be told.
+    abi = {"riscv32": "ilp32d", "riscv64": "lp64d"}.get(target.triple.partition("-")[0], "")
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        target.cpu, features, opt=2, reloc="pic", codemodel="small", jit=True
+        target.cpu, features, 2, "pic", "small", abiname=abi if "linux" in target.triple else ""
     )
 
 

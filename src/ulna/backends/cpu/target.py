@@ -32,18 +32,30 @@ class Dot:
     cycles: float = 0.5
     #: How many rows of a matrix product share a register of sums, each with as many of its lanes.
     rows: int = 1
+    #: Whether `x` is its last operand, as it must be if only that one can be a lane.
+    x_last: bool = False
 
     def add(self, total: Vector, x: Vector, weights: Vector) -> Vector:
         if self.total.kind == "f":
             return x.standard("fmuladd", weights, total)
         if self.intrinsic:
-            arguments = (total, x, weights) if self.accumulates else (x, weights)
+            arguments = (total,) * self.accumulates + (
+                (weights, x) if self.x_last else (x, weights)
+            )
             result = total.function.intrinsic(self.intrinsic, total.dtype, total.lanes, *arguments)
             return result if self.accumulates else total + result
-        products = (x.cast(INT32) * weights.cast(INT32)).cast(self.total)
-        for first in range(self.depth):
-            total += products.shuffle(range(first, products.lanes, self.depth))
+        if self.depth == 1:
+            return total + (x.cast(INT32) * weights.cast(INT32)).cast(self.total)
+        for place in range(self.depth):
+            total += _part(x, place) * _part(weights, place)
         return total
+
+
+def _part(groups: Vector, place: int) -> Vector:
+    """One of the narrow entries within each 32 bits, widened."""
+    bits = 8 * groups.dtype.itemsize
+    top = groups.bitcast(f"{groups.dtype.kind}4").apply("shift_left", 32 - bits * (place + 1))
+    return top.apply("shift_right", 32 - bits).cast(INT32)
 
 
 @dataclass(frozen=True)
@@ -64,6 +76,8 @@ class Target:
     byte_dots: tuple[Dot, ...] = ()
     #: Whether a multiply can take one lane of a register, where others need it spread first.
     by_lane: bool = False
+    #: Whether it runs instructions strictly in order, so that loads must be placed for it.
+    in_order: bool = False
     #: The constraint that names a vector register in inline assembly, if sums need pinning.
     register_class: str = ""
     #: Whether floats may be coarser than the number contract allows by default.
@@ -117,8 +131,8 @@ class Target:
         return total.result(f"call {total.type} {nothing}({total})")
 
     def clock(self, function: Function) -> Vector:
-        """Ticks of a steady clock that a program may read, or 0 if there is none."""
-        return function.intrinsic("llvm.readsteadycounter", INDEX, 1)
+        """The time-stamp counter of x86 or the virtual timer of Arm, which run steadily."""
+        return function.intrinsic("llvm.readcyclecounter", INDEX, 1)
 
     def pause(self, function: Function) -> None:
         """Tell the core that this thread is only waiting."""

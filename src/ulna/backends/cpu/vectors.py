@@ -177,6 +177,8 @@ class Vector:
 
     def bitcast(self, dtype: DTypeLike) -> Vector:
         new = np.dtype(dtype)
+        if new == self.dtype:
+            return self
         lanes = self.lanes * self.dtype.itemsize // new.itemsize
         return self.result(f"bitcast {self} to {type_name(new, lanes)}", new, lanes)
 
@@ -254,13 +256,13 @@ class Pointer:
     def to(self, dtype: DTypeLike) -> Pointer:
         return Pointer(self.function, self.name, np.dtype(dtype))
 
-    def load(self, lanes: int = 1, stride: int = 1) -> Vector:
-        """Entries `stride` apart. With a stride of 0 that is one scalar."""
+    def load(self, lanes: int = 1, stride: int = 1, stays: bool = False) -> Vector:
+        """Entries `stride` apart, or one scalar if that is 0. A load that `stays` is not moved."""
         if lanes > 1 and stride not in (0, 1):
             return self.gather([lane * stride for lane in range(lanes)])
         lanes = lanes if stride else 1
         name = self.function.assign(
-            f"load {type_name(stored_type(self.dtype), lanes)}, {self}, align 1"
+            f"load {'volatile ' * stays}{type_name(stored_type(self.dtype), lanes)}, {self}, align 1"
         )
         value = Vector(self.function, name, stored_type(self.dtype), lanes)
         return value > 0 if self.dtype == BOOL else value

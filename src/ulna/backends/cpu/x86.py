@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from ulna.backends.cpu.function import Function
 from ulna.backends.cpu.target import INT8, UINT8, Dot, Target, piecewise
-from ulna.backends.cpu.vectors import INDEX, Vector
+from ulna.backends.cpu.vectors import Vector
 from ulna.lower.numbers import INT16, INT32
 
 _AVX2 = ("avx2", "fma", "bmi", "bmi2")
@@ -46,9 +46,9 @@ class X86(Target):
         words, *bytes_ = (dot if self.native else replace(dot, intrinsic="") for dot in dots)
         return replace(self, vector_bytes=vector_bytes, word_dot=words, byte_dots=tuple(bytes_))
 
-    def emulated(self) -> X86:
-        """The same code in portable vectors, which any x86-64 processor runs."""
-        portable = replace(self, native=False, features=(), register_class="")
+    def emulated(self, on: Target) -> X86:
+        """The same code in portable vectors, for a processor that lacks its instructions."""
+        portable = replace(self, native=False, features=on.features, register_class="")
         return portable.with_width(self.vector_bytes)
 
     def narrowed(self) -> Target | None:
@@ -70,9 +70,6 @@ class X86(Target):
         # x86 packs and interleaves each 128 bits apart.
         lanes = range(self.lanes(INT32))
         return [lane // 4 * 8 + half + lane % 4 for half in (0, 4) for lane in lanes]
-
-    def clock(self, function: Function) -> Vector:
-        return function.intrinsic("llvm.readcyclecounter", INDEX, 1)
 
     def pause(self, function: Function) -> None:
         function.declarations.add("declare void @llvm.x86.sse2.pause()")

@@ -80,7 +80,9 @@ class Panels:
 
     def add(self, total: Vector, x: Vector, weights: Vector) -> Vector:
         """One dot product onto a vector of sums."""
-        return self.target.pin(self.dot.add(total, x, weights))
+        total = self.dot.add(total, x, weights)
+        # Rows that share a register are first put together, which LLVM spreads out best.
+        return self.target.pin(total) if self.dot.rows == 1 else total
 
 
 class Ending:

@@ -73,8 +73,8 @@ class _Direct:
         if weights is not None:
             self.packed = pack_constant(kernel, in_steps(weights, runs, dot.depth), panels)
             if dot in kernel.target.byte_dots and self.packed.bias:
-                ones = in_steps(np.ones(runs, dot.weight), runs, dot.depth)
-                self.ones = Packed(kernel.constant(np.repeat(ones[:, None], panels.lanes, 1)))
+                ones = np.ones(self.panel_size // panels.vectors, dot.weight)
+                self.ones = Packed(kernel.constant(ones))
         self.ending = Ending(kernel, matrices.step, core, panels, matrices.per_column, weights)
 
     def emit(self) -> None:

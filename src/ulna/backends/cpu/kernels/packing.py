@@ -41,7 +41,7 @@ class Packed:
         return Packed(self.address + entries, self.bias)
 
     def load(self, kernel: Kernel, lanes: int, dtype: DType) -> Vector:
-        stored = self.address.load(lanes).cast(dtype)
+        stored = self.address.load(lanes, stays=kernel.target.in_order).cast(dtype)
         return stored + kernel.parameter(self.bias, dtype, lanes) if self.bias else stored
 
 

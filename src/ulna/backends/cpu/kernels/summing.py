@@ -2,13 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import zip_longest
 from typing import TypeAlias
+
+import numpy as np
 
 from ulna.backends.cpu.function import Variable, offset
 from ulna.backends.cpu.kernel import Kernel
 from ulna.backends.cpu.kernels.columns import Panels
 from ulna.backends.cpu.kernels.packing import Packed
 from ulna.backends.cpu.kernels.tiles import steps_per_load
+from ulna.backends.cpu.target import Dot
 from ulna.backends.cpu.vectors import Index, Pointer, Vector, join
 from ulna.lower.views import View
 
@@ -42,17 +46,20 @@ def sum_tile(
 
         def entries(row: int, step: int) -> Vector:
             if row not in loaded:
-                loaded[row] = (rows[row] + place).load(count * dot.depth).cast(dot.x) - zero
-            return _step_of(loaded[row], step, dot.depth, panels.lanes if dot.rows == 1 else 1)
+                loaded[row] = _load_steps(rows[row] + place, count, dot, zero)
+            return loaded[row].shuffle([step] * (panels.lanes if dot.rows == 1 else 1))
 
         def x(step: int, line: int) -> Vector:
-            return join([entries(line * dot.rows + row, step) for row in range(dot.rows)])
+            shared = [entries(line * dot.rows + row, step) for row in range(dot.rows)]
+            return join(shared).bitcast(dot.x)
 
         def weight(step: int, vector: int) -> Vector:
             return (own + (step * len(sums[0]) + vector) * size).load(kernel, size, dot.weight)
 
-        for step in range(count):
-            _accumulate(panels, sums, partial(x, step), partial(weight, step))
+        if panels.target.by_lane:
+            _accumulate_by_lane(panels, sums, x, weight, count)
+        else:
+            _accumulate(panels, sums, partial(x, 0), partial(weight, 0))
 
     unroll = max(UNROLLED_PRODUCTS // (len(sums) * len(sums[0]) * group), 1)
     for run in kernel.every(runs, unroll // -(-steps // group)):
@@ -71,10 +78,10 @@ def _accumulate(
 ) -> None:
     """One step: `sums[line][vector] += x(line) . weights(vector)`.
 
-    One side of the tile is held in registers while the other streams past.
+    The shorter side of the tile is held in registers while the longer streams past.
     """
     lines, vectors = range(len(sums)), range(len(sums[0]))
-    if len(vectors) <= len(lines) and not panels.target.by_lane:
+    if len(vectors) <= len(lines):
         held = [weights(vector) for vector in vectors]
         for line in lines:
             entry = x(line)
@@ -88,14 +95,34 @@ def _accumulate(
                 totals[vector].set(panels.add(totals[vector].get(), entry, weight))
 
 
-def _step_of(loaded: Vector, step: int, depth: int, copies: int) -> Vector:
-    """The `depth` entries of one step, repeated. They move as one number."""
-    if depth == 1:
-        return loaded.shuffle([step] * copies)
-    if copies == 1:
-        return loaded
-    whole = loaded.bitcast(f"i{depth * loaded.dtype.itemsize}")
-    return whole.shuffle([step] * copies).bitcast(loaded.dtype)
+def _accumulate_by_lane(
+    panels: Panels,
+    sums: Sequence[Sequence[Variable]],
+    x: Callable[[int, int], Vector],
+    weights: Callable[[int, int], Vector],
+    steps: int,
+) -> None:
+    """Several steps from rows that stay in registers.
+
+    Each vector of weights is loaded a turn early, since the little cores run in order.
+    """
+    turns = [(step, vector) for step in range(steps) for vector in range(len(sums[0]))]
+    coming = weights(*turns[0])
+    entries = [[x(step, line) for line in range(len(sums))] for step in range(steps)]
+    for (step, vector), following in zip_longest(turns, turns[1:]):
+        weight, coming = coming, weights(*following) if following else coming
+        if panels.target.in_order:  # Or else LLVM would move the multiplies ahead of that load.
+            weight = panels.target.pin(weight)
+        for totals, entry in zip(sums, entries[step], strict=True):
+            totals[vector].set(panels.add(totals[vector].get(), entry, weight))
+
+
+def _load_steps(address: Pointer, count: int, dot: Dot, zero: int) -> Vector:
+    """A lane for each step, which holds all of its entries as one number."""
+    whole = dot.x if dot.depth == 1 else np.dtype(f"i{dot.depth * dot.x.itemsize}")
+    if address.dtype == dot.x and not zero:  # LLVM multiplies by a lane only if loaded like this.
+        return address.to(whole).load(count)
+    return (address.load(count * dot.depth).cast(dot.x) - zero).bitcast(whole)
 
 
 def _exchange_halves(first: Vector, second: Vector) -> list[Vector]:

@@ -31,7 +31,7 @@ class Tile:
     def fits(self) -> bool:
         (down, across), dot, target = self.registers, self.panels.dot, self.panels.target
         if target.by_lane:  # A register for each row, and two for the weights to take turns in.
-            return down * across + down + 2 <= target.registers
+            return down * across + down + 2 + target.in_order <= target.registers
         return down * across + min(down, across) + 1 + (not dot.accumulates) <= target.registers
 
     def cycles(self, rows: int, runs: Sequence[int]) -> float:

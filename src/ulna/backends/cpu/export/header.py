@@ -1,0 +1,87 @@
+"""The C header of an exported network."""
+
+import re
+
+import numpy as np
+
+from ulna.backends.cpu.target import Target
+from ulna.graph import Graph, Value
+from ulna.lower.numbers import stored_type
+
+_TEMPLATE = """\
+/* A neural network, compiled by Ulna for {target}. Link with {name}.o and -lm. */
+#ifndef {prefix}_H
+#define {prefix}_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* The working memory of one run at a time. It must start at a multiple of 64 bytes. */
+#define {prefix}_ARENA_BYTES {arena_bytes}
+
+/* Tensors are dense and row-major. A quantised entry q stands for SCALE * (q - ZERO_POINT). */
+{tensors}
+
+#ifdef __cplusplus
+extern "C" {{
+#endif
+
+/* Call this once for each arena, and again to reset the state of a model that has one. */
+void {name}_init(void *arena);
+
+/* One inference. No two of the buffers may overlap. Threads may run at once on separate arenas. */
+void {name}_run({parameters});
+
+#ifdef __cplusplus
+}}
+#endif
+
+#endif
+"""
+_C_TYPES = {"float32": "float", "float64": "double", "bool": "bool"}
+
+
+def header(graph: Graph, name: str, target: Target, arena_bytes: int) -> str:
+    prefix, tensors, parameters = name.upper(), [], ["void *arena"]
+    for role, values in ("input", graph.inputs), ("output", graph.outputs):
+        for place, value in enumerate(values):
+            facts = _facts(value).items()
+            lines = (f"#define {prefix}_{role.upper()}{place}_{key} {fact}" for key, fact in facts)
+            tensors.append("\n".join(lines))
+            parameters.append(f"{'const ' * (role == 'input')}{_c_type(value)} *{role}{place}")
+    return _TEMPLATE.format(
+        name=name,
+        prefix=prefix,
+        target=f"{target.triple} ({target.name})",
+        arena_bytes=arena_bytes,
+        tensors="\n\n".join(tensors),
+        parameters=", ".join(parameters),
+    )
+
+
+def _c_type(value: Value) -> str:
+    """A 16-bit float is passed as its bits."""
+    dtype = stored_type(value.element).name
+    return _C_TYPES.get(dtype, f"{dtype}_t")
+
+
+def _facts(value: Value) -> dict[str, object]:
+    facts: dict[str, object] = {
+        "NAME": _string(value.name),
+        "TYPE": _c_type(value),
+        "RANK": value.rank,
+        "SHAPE": "{" + ", ".join(map(str, value.shape or (1,))) + "}",
+        "COUNT": value.size,
+    }
+    if quantization := value.quantization:
+        facts["SCALE"] = f"{np.format_float_scientific(np.float32(quantization.scale))}f"
+        facts["ZERO_POINT"] = f"({quantization.zero_point})"
+    return facts
+
+
+def _string(text: str) -> str:
+    """A literal in which nothing but plain characters stands as itself."""
+    escaped = re.sub(
+        rb"[^\w ./:-]", lambda found: b"\\%03o" % found[0][0], text.encode(errors="replace")
+    )
+    return f'"{escaped.decode()}"'

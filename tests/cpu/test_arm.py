@@ -1,0 +1,109 @@
+"""The Arm targets under qemu. `scripts/arm64-python` makes the Python that ULNA_ARM64 names."""
+
+import os
+import pickle
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import ulna
+from cases import CASES
+from support.cpu import assembled, listing, prepared, reference
+from support.needs import ROOT, model, need, sample
+from support.numbers import assert_matches
+from ulna.backends.cpu.arm import arm_levels
+from ulna.backends.cpu.host import big_core
+
+CORES = {"neon": "cortex-a72", "dotprod": "cortex-a76", "i8mm": "max"}
+LEVELS = {each.name: each for each in arm_levels("aarch64-unknown-linux-gnu", "generic", True)}
+
+
+def emulate(level, jobs):
+    python = os.environ.get("ULNA_ARM64")
+    need(python, "needs ULNA_ARM64, a Python from scripts/arm64-python")
+    finished = subprocess.run(
+        [python, Path(__file__).with_name("under_qemu.py")],
+        input=pickle.dumps(list(jobs)),
+        env=os.environ | {"QEMU_CPU": CORES[level], "PYTHONPATH": str(ROOT / "src")},
+        capture_output=True,
+    )
+    assert finished.returncode == 0, finished.stderr.decode()
+    detected, results = pickle.loads(finished.stdout)
+    assert detected == level
+    return results
+
+
+def run_cases(level, target, names):
+    """Compiled here and only run there, since LLVM is slow under emulation."""
+    need(os.environ.get("ULNA_ARM64"), "needs ULNA_ARM64, a Python from scripts/arm64-python")
+    built, jobs = [CASES[name].build() for name in names], []
+    for graph, inputs in built:
+        outputs = [(value.element, value.shape) for value in prepared(graph).outputs]
+        jobs.append((assembled(graph, target).artifact(), inputs, outputs))
+    return zip(names, emulate(level, jobs), (reference(*each) for each in built), strict=True)
+
+
+@pytest.mark.parametrize("level", CORES)
+def test_case_table(level):
+    place = list(CORES).index(level)
+    products = [name for name in CASES if name.startswith("contraction/")]
+    names = dict.fromkeys(sample(products, 3, place) + sample(CASES, 9, place))
+    for name, got, expected in run_cases(level, LEVELS[level], names):
+        try:
+            assert_matches(got, expected)
+        except AssertionError as error:
+            raise AssertionError(name) from error
+
+
+def test_halves():
+    names = sample([name for name in CASES if name.endswith(("-f32", "-hybrid"))], 5)
+    for name, got, expected in run_cases("dotprod", LEVELS["dotprod"].with_fast_math(True), names):
+        for ours, theirs in zip(got, expected, strict=True):
+            assert np.linalg.norm(ours - theirs) <= 0.02 * np.linalg.norm(theirs), name
+
+
+@pytest.mark.parametrize(
+    ("level", "names"),
+    [
+        ("neon", ["kws_int8", "resnet8_f32"]),
+        ("dotprod", ["resnet8_int8", "lstm_mnist_int8"]),
+        ("i8mm", ["streaming_wakeword_int8", "kws_int8"]),
+    ],
+)
+def test_models_compile_and_run_there(level, names):
+    random, jobs, expected = np.random.default_rng(0), [], []
+    for name in names:
+        here = ulna.load(model(name), ["CpuAcc"])
+        inputs = [
+            random.integers(-128, 128, (1, *info.shape[1:])).astype(info.dtype)
+            for info in here.inputs
+        ]
+        jobs.append((str(model(name)), inputs, {}))
+        expected.append(here.run(*inputs))
+    for got, wanted in zip(emulate(level, jobs), expected, strict=True):
+        assert_matches(got, wanted)
+
+
+@pytest.mark.parametrize(
+    ("level", "case", "instruction"),
+    [
+        ("neon", "pointwise-int8", "smlal"),
+        ("dotprod", "pointwise-uint8", "sdot"),
+        ("i8mm", "several-blocks-uint8", "smmla"),
+    ],
+)
+def test_compiles_to_the_intended_instruction(level, case, instruction):
+    graph, _ = CASES[f"contraction/{case}"].build()
+    assert instruction in listing(graph, LEVELS[level])
+
+
+def test_tunes_for_the_big_cluster(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1}, raising=False)
+    for core, (capacity, identity) in enumerate([(414, 0x412FD050), (1024, 0x414FD0B0)]):
+        folder = tmp_path / f"devices/system/cpu/cpu{core}"
+        (folder / "regs/identification").mkdir(parents=True)
+        (folder / "cpu_capacity").write_text(f"{capacity}\n")
+        (folder / "regs/identification/midr_el1").write_text(f"{identity:#018x}\n")
+    assert big_core(tmp_path) == "cortex-a76"

@@ -1,0 +1,108 @@
+"""The cache saves time, and nothing that happens to it changes a result."""
+
+import gc
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import ulna
+from cases import CASES
+from support.cpu import reference
+from support.numbers import assert_matches
+from ulna.backends import cache
+from ulna.backends.cpu import artifact
+from ulna.backends.cpu.assembly import Assembly
+
+GRAPH, INPUTS = CASES["contraction/several-blocks-int8"].build(seed=77)
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("ULNA_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def builds(monkeypatch):
+    made, build = [], Assembly.artifact
+    monkeypatch.setattr(Assembly, "artifact", lambda self: made.append(1) or build(self))
+    return made
+
+
+def check(graph=GRAPH, **options):
+    got = ulna.compile(graph, ["CpuAcc"], threads=1, **options).run(*INPUTS)
+    assert_matches(got, reference(graph, INPUTS))
+    gc.collect()  # So that the next network cannot take this one's weights from memory.
+
+
+def test_a_second_start_builds_nothing(folder, builds):
+    check()
+    check()
+    assert len(builds) == 1
+    assert all(path.stat().st_mode & 0o077 == 0 for path in [folder, *folder.iterdir()])
+
+
+def test_all_that_shapes_the_code_is_in_its_key(folder, builds, monkeypatch):
+    check()
+    check(CASES["contraction/several-blocks-int8"].build(seed=78)[0])
+    check(fast_math=True)
+    monkeypatch.setenv("ULNA_ISA", "generic")
+    check()
+    assert len(builds) == 4
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda path: path.write_bytes(b""),
+        lambda path: path.write_bytes(path.read_bytes()[:-9]),
+        lambda path: path.write_bytes(path.read_bytes()[:-99] + b"?" * 99),
+        lambda path: path.write_bytes(b"\xff" * 64),
+        lambda path: path.chmod(0o666),
+    ],
+    ids=["empty", "truncated", "overwritten", "foreign", "open to others"],
+)
+def test_a_damaged_entry_is_rebuilt(folder, builds, damage):
+    check()
+    entries = list(folder.iterdir())
+    assert len(entries) == 2, "the code and the weights"
+    for entry in entries:
+        damage(entry)
+        check()
+    check()
+    assert len(builds) == 3
+
+
+def test_a_folder_that_cannot_be_written_only_costs_time(folder):
+    folder.write_text("a file is in the way")
+    check()
+
+
+def test_old_entries_make_room(folder, monkeypatch):
+    monkeypatch.setattr(cache, "LARGEST_BYTES", 10_000)
+    for number in range(9):
+        cache.fetch(f"entry{number}", lambda: [bytes(2000)])
+        os.utime(folder / f"entry{number}.ulna", (number, number))
+    assert sum(path.stat().st_size for path in folder.iterdir()) <= 10_000
+    assert cache.holds("entry8")
+    assert not cache.holds("entry0")
+
+
+def test_racing_writers_leave_a_whole_entry(folder):
+    def race(number):
+        cache.store("entry", [np.full(100_000, number, np.uint8)])
+        return np.ptp(cache.load("entry")[0])
+
+    with ThreadPoolExecutor(4) as pool:
+        assert not any(pool.map(race, range(100)))
+    assert [path.name for path in folder.iterdir()] == ["entry.ulna"]
+
+
+def test_other_batch_sizes_share_the_weights(folder):
+    network = ulna.compile(GRAPH, ["CpuAcc"])
+    before = set(artifact.LIVE_WEIGHTS)
+    network.run(np.concatenate([INPUTS[0]] * 3))
+    assert before
+    assert set(artifact.LIVE_WEIGHTS) <= before

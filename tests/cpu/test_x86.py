@@ -1,0 +1,57 @@
+"""Every x86 target gives CpuRef's results: natively if it can run here, and else emulated."""
+
+import platform
+
+import pytest
+
+import ulna
+from cases import CASES
+from support.cpu import listing, reference
+from support.needs import need, sample
+from support.numbers import assert_matches
+from ulna.backends.cpu.backend import CpuAcc
+from ulna.backends.cpu.host import host_target, runnable_targets
+from ulna.backends.cpu.x86 import x86_levels
+
+LEVELS = {target.name: target for target in x86_levels("x86_64-unknown-linux-gnu", "generic")}
+
+
+def runnable(name):
+    need(platform.machine() == "x86_64", "needs x86-64 Linux")
+    here = runnable_targets()[name]
+    return here if here.name == name else LEVELS[name].emulated(on=here)
+
+
+@pytest.mark.parametrize(
+    ("name", "case"),
+    [(name, case) for start, name in enumerate(LEVELS) for case in sample(CASES, 13, start)],
+)
+def test_matches_reference(name, case):
+    graph, inputs = CASES[case].build()
+    got = ulna.compile(graph, [CpuAcc(runnable(name))]).run(*inputs)
+    assert_matches(got, reference(graph, inputs))
+
+
+@pytest.mark.parametrize(
+    ("name", "case", "instruction"),
+    [
+        ("avx2", "pointwise-int8", "vpmaddwd\t%ymm"),
+        ("avx512", "pointwise-int8", "vpmaddwd\t%zmm"),
+        ("avxvnni", "pointwise-int8", "{vex}\tvpdpbusd\t%ymm"),
+        ("avxvnni", "pointwise-uint8", "{vex}\tvpdpbusd\t%ymm"),
+        ("avxvnni", "depthwise-int8", "{vex}\tvpdpwssd\t"),
+        ("avx512vnni", "pointwise-uint8", "vpdpbusd\t%zmm"),
+        ("avx512vnni", "depthwise-uint8", "vpdpwssd\t"),
+    ],
+)
+def test_compiles_to_the_intended_instruction(name, case, instruction):
+    graph, _ = CASES[f"contraction/{case}"].build()
+    assert instruction in listing(graph, LEVELS[name])
+
+
+def test_isa_caps_the_target(monkeypatch):
+    monkeypatch.setenv("ULNA_ISA", " Generic")
+    assert host_target().name == "generic"
+    monkeypatch.setenv("ULNA_ISA", "avx9")
+    with pytest.raises(ulna.BackendError, match=r"ULNA_ISA=avx9.*choose from generic"):
+        host_target()
