@@ -58,4 +58,4 @@ def _fixed_shapes(graph: Graph, given: dict[str, Shape]) -> list[Shape]:
         if value.name not in given and (value.known_shape is None or None in value.info.shape[1:]):
             cause = f"its shape {show_shape(value.info.shape)} has an open axis"
             raise InputError(cause, f"pass --shape {value.name}=<sizes>", f"input {value.name!r}")
-    return [given[value.name] if value.name in given else value.shape for value in graph.inputs]
+    return [given.get(value.name) or value.shape for value in graph.inputs]

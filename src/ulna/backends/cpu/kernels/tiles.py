@@ -39,7 +39,8 @@ class Tile:
         (down, across), panels, dot = self.registers, self.panels, self.panels.dot
         loads = self.rows / steps_per_load(panels) + across
         chained = LATENCY if dot.accumulates else 1
-        step = max(down * across * dot.cycles, loads / LOADS, chained) + loads / 16
+        waiting = loads / (LOADS if panels.target.in_order else 16)
+        step = max(down * across * dot.cycles, loads / LOADS, chained) + waiting
         packs = panels.vectors % 2 * (dot.total.kind != "f")
         ending = self.rows * (panels.vectors * dot.rows + packs) * 1.5 + 8
         return -(-rows // self.rows) * panels.count * (panels.steps(runs) * step + ending)
