@@ -12,19 +12,25 @@ import typer
 from ulna.cli.screen import note
 from ulna.graph import Error
 
-app = typer.Typer(
-    help="Run neural networks on machine code that is generated for each one.",
-    add_completion=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
 _COMMANDS = "run inspect bench profile compare quantize convert export backends execute_network"
-for name in _COMMANDS.split():
-    if find_spec(f"ulna.cli.{name}"):
+
+
+def _application(arguments: Sequence[str]) -> typer.Typer:
+    """The commands. If the arguments name one, the others are not even imported."""
+    app = typer.Typer(
+        help="Run neural networks on machine code that is generated for each one.",
+        add_completion=False,
+        callback=lambda: None,  # Otherwise a single command would lose its name.
+        context_settings={"help_option_names": ["-h", "--help"]},
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    names = [name for name in _COMMANDS.split() if find_spec(f"ulna.cli.{name}")]
+    for name in [name for name in names if name.replace("_", "-") in arguments[:1]] or names:
         module = import_module(f"ulna.cli.{name}")
         app.command(context_settings=getattr(module, "SETTINGS", None))(getattr(module, name))
+    return app
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -33,7 +39,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         # With nothing left to flush at exit, a closed pipe or a full disk is met in here.
         sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
     try:
-        app(arguments, prog_name="ulna")
+        _application(sys.argv[1:] if arguments is None else arguments)(arguments, prog_name="ulna")
     except KeyboardInterrupt:
         sys.exit(130)
     except (Error, MemoryError) as error:

@@ -7,7 +7,6 @@ from typing import Any
 
 from ulna.backends import Backend, registry
 from ulna.diagnostics.distance import (
-    EIGHT_BIT_ROUNDING,
     allowance,
     distance,
     engine_allowances,
@@ -171,16 +170,13 @@ class _Bench:
 
         Asking for every tensor keeps layers from being fused, so this asks for one at a time.
         """
-        # After a float is quantised, the smallest difference can grow to whole steps.
-        kinds = {unit(value.element) for node in self.graph.nodes for value in node.operands}
-        rounds = any(value.dtype.itemsize == 1 and value.element.is_integer for value in chained)
-        slack = rounds and "range" in kinds
+        has_floats = any(value.element.is_float for value in (*self.given, *chained))
+        has_bytes = any(value.element.is_integer and value.dtype.itemsize == 1 for value in chained)
 
         def is_changed(value: Value, got: Array) -> bool:
-            limit = allowance(value.element, self.is_coarse)
-            if slack:
-                limit = max(limit, EIGHT_BIT_ROUNDING * (256 if limit == 1 else 1))
-            return distance(got, chained[value]) > limit
+            if has_floats and (has_bytes or self.is_coarse or not value.element.is_float):
+                return is_far(got, chained[value], value.element)
+            return distance(got, chained[value]) > allowance(value.element, self.is_coarse)
 
         wrong = [
             value for value, got in results.items() if value in chained and is_changed(value, got)

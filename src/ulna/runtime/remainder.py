@@ -1,7 +1,6 @@
 """The part of a graph that is compiled only when a run shows its shapes or what decides them."""
 
 from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
 from functools import lru_cache
 from typing import Generic, TypeVar
 
@@ -74,6 +73,7 @@ class Remainder(Generic[Compiled]):
         self._graph, self._optimize, self._compile = graph, optimize, compile
         self._places = [place for place, value in enumerate(graph.inputs) if value in deciding]
         self._seen: set[tuple[bytes, ...]] = set()
+        self._has_fallback = True
         self._compiled = lru_cache(KEPT_SPECIALISATIONS)(self._build)
 
     def specialise(self, arrays: Sequence[Array]) -> tuple[Compiled, Sequence[Array]]:
@@ -82,11 +82,11 @@ class Remainder(Generic[Compiled]):
         contents = tuple(arrays[place].tobytes() for place in self._places)
         if len(self._seen) < MOST_VALUES:
             self._seen.add(contents)
-        elif contents not in self._seen:
-            with suppress(
-                UnsupportedError
-            ):  # Unless a backend takes sizes that it reads as it runs.
+        elif contents not in self._seen and self._has_fallback:
+            try:
                 return self._compiled(shapes, None), arrays
+            except UnsupportedError:  # No chosen backend reads sizes as it runs.
+                self._has_fallback = False
         rest = [array for place, array in enumerate(arrays) if place not in self._places]
         return self._compiled(shapes, contents), rest
 
