@@ -50,7 +50,7 @@ Engine = Callable[[], object]
 
 
 class OneOutput:
-    """A contraction or a window as a loop for each output, over the weights as the model has them."""
+    """A contraction or a window as a loop for each output, over the model's own weights."""
 
     def emit(self, kernel, step):
         core, rank = step.core, len(step.out.shape)

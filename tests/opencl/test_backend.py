@@ -140,7 +140,7 @@ def test_steps_aside_and_says_what_to_install(start, remedy, tmp_path):
 
 
 def test_a_failed_build_falls_back(monkeypatch):
-    monkeypatch.setattr(assembly, "_PRELUDE", "#error no such kernel\n")
+    monkeypatch.setattr(programs, "prelude", lambda _: "#error no such kernel\n")
     network = ulna.compile(chain(1), "GpuAcc,CpuRef")
     (record,) = network.placement
     assert record.backend == "CpuRef"
@@ -279,6 +279,18 @@ def test_a_graph_splits_over_all_three_backends():
     network = compiled("GpuAcc", pin={"dense1": "CpuAcc", "dense2": "CpuRef"})
     assert [one.backend for one in network.placement] == ["GpuAcc", "CpuAcc", "CpuRef", "GpuAcc"]
     check(network)
+
+
+def test_an_interrupted_run_leaves_the_network_usable(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    network = compiled("GpuAcc")
+    with monkeypatch.context() as patch:
+        patch.setattr(workload.cl, "enqueue_nd_range_kernel", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            network.run(X)
+    check(network, X + 1)
 
 
 def test_a_forked_process_gets_an_error_and_no_hang(monkeypatch):

@@ -1,13 +1,17 @@
 """The generated kernels give CpuRef's results, in the forms for each kind of device."""
 
+import re
+
 import numpy as np
 import pytest
 
 from cases import CASES
 from support.case import Case
-from support.opencl import DESKTOP, PHONE, batches, check_cases, gpu_acc, sample, shuffled
+from support.opencl import DESKTOP, HALVED, PHONE, batches, check_cases, gpu_acc, sample, shuffled
 from support.tensors import f32, given, tensor
+from ulna.backends.opencl.kernel import Kernel
 from ulna.ops.contraction import MatMul
+from ulna.ops.movement import Transpose
 
 PRODUCTS = [name for name in CASES if name.startswith(("contraction/", "reduction/"))]
 FLOATS = [
@@ -30,6 +34,15 @@ def test_matches_reference(names):
 @pytest.mark.parametrize("names", batches(sample(PRODUCTS, 8, seed=1)), ids=lambda names: names[0])
 def test_any_variant_for_a_gpu_matches_reference(names, features):
     check_cases(table(names), gpu_acc(shuffled(names[0]), **features))
+
+
+@pytest.mark.parametrize("features", [{}, DESKTOP], ids=["own", "desktop"])
+def test_transposes_in_squares(features):
+    order = given([0, 3, 1, 2]).constant
+    cases = {
+        shape: Case(Transpose(), f32(*shape), order) for shape in [(2, 8, 12, 48), (1, 3, 5, 6)]
+    }
+    check_cases(cases, gpu_acc(**features))
 
 
 def test_sums_past_the_whole_numbers_of_a_float_stay_exact():
@@ -58,6 +71,25 @@ def near(share):
 @pytest.mark.parametrize("names", batches(sample(FLOATS, 6, seed=2)), ids=lambda names: names[0])
 def test_halves_stay_near_the_reference(names):
     check_cases(table(names), gpu_acc(), near(4e-3), fp16=True)
+
+
+def test_sums_in_halves_when_asked_for_fast_math(monkeypatch):
+    """Floats stand in for the halves in registers, which few drivers for CPUs have."""
+    definition, changes = Kernel.definition, []
+
+    def with_floats(kernel, name):
+        text, count = re.subn(
+            r"\b(convert_)?half(\d*)\b(?! \*)", r"\1float\2", definition(kernel, name)
+        )
+        changes.append(count)
+        return text
+
+    monkeypatch.setattr(Kernel, "definition", with_floats)
+    cases, backend = table(HALVED), gpu_acc(**DESKTOP, computes_halves=True)
+    check_cases(cases, backend, near(4e-3), fp16=True)
+    assert not any(changes)
+    check_cases(cases, backend, near(4e-3), fp16=True, fast_math=True)
+    assert any(changes)
 
 
 def test_weights_too_large_for_halves_stay_floats():

@@ -1,4 +1,4 @@
-"""Real models run on GpuAcc, and give the results of CpuRef, which other tests hold to its peers."""
+"""Real models on GpuAcc give the results of CpuRef, which other tests hold to its peers."""
 
 import json
 
@@ -20,12 +20,13 @@ ALL = sorted(
 
 def noise(info, random):
     """An input in the range that such models take."""
+    shape = [1 if size is None else size for size in info.shape]
     if info.name == "sr":  # Silero VAD's sample rate.
-        return np.full(info.shape, 16000, info.dtype)
+        return np.full(shape, 16000, info.dtype)
     if info.dtype.kind == "f":
-        return random.uniform(0, 1, info.shape).astype(info.dtype)
+        return random.uniform(0, 1, shape).astype(info.dtype)
     whole = np.iinfo(info.dtype)
-    return random.integers(whole.min, whole.max, info.shape, info.dtype)
+    return random.integers(whole.min, whole.max, shape, info.dtype)
 
 
 def compile_both(name, backend, **options):

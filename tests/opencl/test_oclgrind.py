@@ -11,7 +11,7 @@ import pytest
 
 from cases import CASES
 from support.needs import ROOT, need
-from support.opencl import batches, sample
+from support.opencl import HALVED, batches, sample
 from support.tensors import Tensor
 
 #: The simulator takes about a second for each few hundred thousand instructions.
@@ -27,8 +27,8 @@ RUNS = [
 ]
 
 
-@pytest.mark.parametrize(("kind", "names"), RUNS)
-def test_runs_clean(kind, names, tmp_path):
+def simulate(kind, names, tmp_path):
+    """What Oclgrind has to say."""
     need(shutil.which("oclgrind"), "needs Debian's oclgrind")
     log, script = tmp_path / "oclgrind.log", Path(__file__).with_name("under_oclgrind.py")
     checks = "--data-races", "--uniform-writes", "--num-threads", "1"
@@ -41,4 +41,19 @@ def test_runs_clean(kind, names, tmp_path):
         text=True,
     )
     assert done.returncode == 0, done.stderr[-4000:]
-    assert (log.read_text() + done.stderr)[:4000] == ""
+    return (log.read_text() + done.stderr)[:4000]
+
+
+@pytest.mark.parametrize(("kind", "names"), RUNS)
+def test_runs_clean(kind, names, tmp_path):
+    report = simulate(kind, names, tmp_path)
+    assert not report, report
+
+
+def test_sees_a_missing_barrier(tmp_path):
+    assert "data race" in simulate("no-barriers", ["contraction/pointwise-f32"], tmp_path)
+
+
+def test_compiles_halves_and_arms_dot_product(tmp_path):
+    """Its compiler knows both extensions, though it cannot run them."""
+    assert not simulate("extensions", [*HALVED, "contraction/pointwise-uint8"], tmp_path)

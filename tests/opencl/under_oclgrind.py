@@ -1,11 +1,24 @@
-"""Runs cases on the device that Oclgrind simulates: `oclgrind python under_oclgrind.py KIND NAME...`."""
+"""Runs cases on a simulated device: `oclgrind python under_oclgrind.py KIND NAME...`."""
 
 import sys
+from contextlib import suppress
 
 from cases import CASES
 from support import opencl
 from ulna.backends.opencl.assembly import Assembly
+from ulna.backends.opencl.kernel import Kernel
+from ulna.backends.opencl.kernels import variants
 from ulna.backends.opencl.plan import Spot
+from ulna.backends.opencl.programs import Program
+from ulna.backends.opencl.target import storage
+from ulna.lower.lowering import lower
+from ulna.rewrite import prepare
+
+FEATURES = {
+    "desktop": opencl.DESKTOP,
+    "phone": opencl.PHONE,
+    "cpu": {"is_cpu": True, "lanes": 8, "has_local_memory": False},
+}
 
 
 def place_apart(self, role, offsets):
@@ -15,14 +28,31 @@ def place_apart(self, role, offsets):
         self._blocks.append((role, max(buffer.size * buffer.dtype.itemsize, 1)))
 
 
+def run(names, vary, features):
+    backend = opencl.gpu_acc(vary, **features)
+    assert "Oclgrind" in backend.description
+    opencl.check_cases({name: CASES[name] for name in names}, backend)
+
+
+def only_compile(names):
+    backend = opencl.gpu_acc(**opencl.PHONE, computes_halves=True, stores_halves=True)
+    backend.device.extensions |= {"cl_khr_fp16", "cl_arm_integer_dot_product_int8"}
+    for name in names:
+        graph, inputs = CASES[name].build()
+        graph = prepare(graph, tuple(array.shape for array in inputs), True)
+        source = Assembly(lower(graph, storage, True), backend.target, variants).plan().source
+        assert (" half4 " if name in opencl.HALVED else "byte_dot") in source
+        Program(backend.device, backend.target, source)
+
+
 kind, *names = sys.argv[1:]
-features = {
-    "desktop": opencl.DESKTOP,
-    "phone": opencl.PHONE,
-    "cpu": {"is_cpu": True, "lanes": 8, "has_local_memory": False},
-}[kind]
-if kind != "phone":  # One kind keeps the arena, where a fault in sharing it would be a race.
+if kind in ("desktop", "cpu"):  # A phone keeps the arena, where a fault in sharing it is a race.
     Assembly._place = place_apart
-backend = opencl.gpu_acc(opencl.shuffled(names[0]), **features)
-assert "Oclgrind" in backend.description
-opencl.check_cases({name: CASES[name] for name in names}, backend)
+if kind == "extensions":
+    only_compile(names)
+elif kind == "no-barriers":
+    Kernel.barrier = lambda _: None
+    with suppress(AssertionError):  # The results are wrong too.
+        run(names, None, opencl.DESKTOP)
+else:
+    run(names, opencl.shuffled(names[0]), FEATURES[kind])

@@ -18,6 +18,8 @@ DESKTOP = {
     "has_local_memory": True, "shares_host_memory": False,
 }  # fmt: skip
 PHONE = DESKTOP | {"has_byte_dot": True, "has_local_memory": False, "shares_host_memory": True}
+#: Cases whose inputs are copied into a border, and so are halves if they may be.
+HALVED = ["contraction/depthwise-f32", "contraction/all-border-f32"]
 
 
 def gpu_acc(vary=None, effort=None, **features):

@@ -21,24 +21,6 @@ from ulna.lower.views import Buffer
 #: Gives the variants for a step, with the best first.
 Chooser: TypeAlias = Callable[[Step, Target], Sequence[Variant]]
 
-_PRELUDE = """\
-#pragma OPENCL FP_CONTRACT OFF
-#ifdef cl_khr_fp64
-#pragma OPENCL EXTENSION cl_khr_fp64 : enable
-#endif
-#ifdef cl_khr_fp16
-#pragma OPENCL EXTENSION cl_khr_fp16 : enable
-#endif
-#if defined(cl_arm_integer_dot_product_int8)
-#pragma OPENCL EXTENSION cl_arm_integer_dot_product_int8 : enable
-#define byte_dot arm_dot
-#elif defined(__opencl_c_integer_dot_product_input_4x8bit)
-#define byte_dot dot
-#else
-#define byte_dot(x, y) ((x).s0 * (y).s0 + (x).s1 * (y).s1 + (x).s2 * (y).s2 + (x).s3 * (y).s3)
-#endif
-"""
-
 
 def generate(
     step: Step, variants: Sequence[Variant], target: Target, counters: Sequence[Buffer] = ()
@@ -112,7 +94,7 @@ class Assembly:
         inputs, outputs = (
             [self._spots[one] for one in side] for side in (program.inputs, program.outputs)
         )
-        source = "\n\n".join([_PRELUDE, *definitions])
+        source = "\n\n".join(definitions)
         return Plan(source, self._blocks, inputs, outputs, launches, constants)
 
     def _place_constants(self) -> list[Array]:

@@ -16,7 +16,7 @@ _KINDS = {
     "accelerator": cl.device_type.ACCELERATOR,
     "CPU": cl.device_type.CPU,
 }
-_BYTE_DOTS = {"cl_khr_integer_dot_product", "cl_arm_integer_dot_product_int8"}
+BYTE_DOTS = "cl_arm_integer_dot_product_int8", "cl_khr_integer_dot_product"
 #: Generated code counts entries in an `int`.
 _ADDRESSABLE = 2**31 - 2**16
 
@@ -28,7 +28,8 @@ class Device:
         self.kind = next(kind for kind, bit in _KINDS.items() if handle.type & bit)
         #: All that a built program or a tuned choice depends on.
         self.identity = self.name, handle.platform.version, handle.version, handle.driver_version
-        self.target = _describe(handle, self.kind == "CPU")
+        self.extensions = set(handle.extensions.split())
+        self.target = _describe(handle, self.extensions, self.kind == "CPU")
         self._process = os.getpid()
 
     def __str__(self) -> str:
@@ -93,8 +94,8 @@ def choose(wanted: int | str | None) -> Device:
     )
 
 
-def _describe(handle: cl.Device, is_cpu: bool) -> Target:
-    extensions, floats = set(handle.extensions.split()), handle.single_fp_config
+def _describe(handle: cl.Device, extensions: set[str], is_cpu: bool) -> Target:
+    floats = handle.single_fp_config
     group = min(handle.max_work_group_size, handle.max_work_item_sizes[0])
     return Target(
         is_cpu=is_cpu,
@@ -110,7 +111,7 @@ def _describe(handle: cl.Device, is_cpu: bool) -> Target:
         has_local_memory=handle.local_mem_type == cl.device_local_mem_type.LOCAL,
         shares_host_memory=bool(handle.host_unified_memory),
         has_fused_multiply_add=bool(floats & cl.device_fp_config.FMA),
-        has_byte_dot=bool(extensions & _BYTE_DOTS) and not is_cpu,
+        has_byte_dot=not extensions.isdisjoint(BYTE_DOTS) and not is_cpu,
         has_doubles="cl_khr_fp64" in extensions,
         has_exact_division=bool(floats & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT),
         computes_halves="cl_khr_fp16" in extensions,

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -107,6 +107,11 @@ class Kernel:
         yield
         self._depth -= 1
         self.emit("}")
+
+    def below(self, *limits: tuple[Index, Index]) -> AbstractContextManager[None]:
+        """A block that runs if each index is below its limit."""
+        tests = " & ".join(f"({index} < {limit})" for index, limit in limits)
+        return self.block(f"if ({tests})")
 
     @contextmanager
     def loop(

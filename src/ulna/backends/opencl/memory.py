@@ -1,5 +1,7 @@
 """The blocks of device memory through which a run's inputs and outputs pass."""
 
+from typing import cast
+
 import numpy as np
 import pyopencl as cl
 
@@ -26,6 +28,8 @@ class Copied:
 class Mapped:
     """For a device that shares the host's memory, where the two take turns at the same bytes."""
 
+    host: Array
+
     def __init__(self, queue: cl.CommandQueue, size: int, is_input: bool) -> None:
         self.queue, self._size = queue, size
         self._access = cl.map_flags.WRITE if is_input else cl.map_flags.READ
@@ -43,4 +47,4 @@ class Mapped:
             self.host, _ = cl.enqueue_map_buffer(
                 self.queue, self.buffer, self._access, 0, (self._size,), np.uint8, is_blocking=False
             )
-            self._mapping = self.host.base
+            self._mapping = cast(cl.MemoryMap, self.host.base)

@@ -1,24 +1,41 @@
 """Builds OpenCL programs, and keeps what the driver made of them."""
 
 import warnings
+from collections.abc import Collection
 from contextlib import suppress
 
 import numpy as np
 import pyopencl as cl
 
 from ulna.backends import cache
-from ulna.backends.opencl.device import Device
+from ulna.backends.opencl.device import BYTE_DOTS, Device
 from ulna.backends.opencl.target import Target
+
+_ARM_DOT, _KHRONOS_DOT = BYTE_DOTS
+
+
+def prelude(extensions: Collection[str]) -> str:
+    """What every source starts with. A compiler's macros may promise more than its device has."""
+    enabled = [name for name in ("cl_khr_fp16", "cl_khr_fp64", _ARM_DOT) if name in extensions]
+    lines = ["#pragma OPENCL FP_CONTRACT OFF"]
+    lines += [f"#pragma OPENCL EXTENSION {name} : enable" for name in enabled]
+    if _ARM_DOT in extensions:
+        lines += ["#define byte_dot arm_dot"]
+    elif _KHRONOS_DOT in extensions:  # The form that takes vectors is optional.
+        lines += ["#define byte_dot(x, y) dot_4x8packed_ss_int(as_uint(x), as_uint(y))"]
+    else:
+        lines += [f"#define byte_dot(x, y) ({' + '.join(f'x.s{n} * y.s{n}' for n in range(4))})"]
+    return "\n".join([*lines, ""])
 
 
 class Program:
     """A built program: from the cache if the driver takes that, and otherwise from its source."""
 
     def __init__(self, device: Device, target: Target, source: str) -> None:
-        # Integer dot products are a feature of OpenCL C 3.0, though the rest needs only 1.2.
-        extensions = device.handle.extensions.split()
-        newer = "cl_khr_integer_dot_product" in extensions and "OpenCL 3" in device.handle.version
-        options = ["-w", f"-cl-std=CL{'3.0' if newer and target.has_byte_dot else '1.2'}"]
+        source = prelude(device.extensions) + source
+        # Khronos's dot product is a feature of OpenCL C 3.0. All else needs only 1.2.
+        is_newer = _KHRONOS_DOT in device.extensions and device.handle.version >= "OpenCL 3"
+        options = ["-w", f"-cl-std=CL{'3.0' if is_newer and target.has_byte_dot else '1.2'}"]
         options += ["-cl-fp32-correctly-rounded-divide-sqrt"] * target.has_exact_division
         self._name = cache.key("program", device.identity, options, source)
         with device.working("build the kernels"), warnings.catch_warnings(action="ignore"):
@@ -39,5 +56,5 @@ class Program:
     def keep(self) -> None:
         """Store the binary. Some drivers finish compiling a kernel only when it first runs."""
         with suppress(cl.Error):
-            if binary := self._built.binaries[0]:
+            if self.is_new and (binary := self._built.binaries[0]):
                 cache.store(self._name, [np.frombuffer(binary, np.uint8)])

@@ -4,6 +4,7 @@ import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
+from typing import Any, cast
 
 import numpy as np
 import pyopencl as cl
@@ -40,7 +41,7 @@ class Queued:
         self._lock = threading.Lock()
         self.program = Program(device, target, plan.source)
         with device.working("allocate the network's memory"):
-            properties = cl.command_queue_properties.PROFILING_ENABLE if report else 0
+            properties: Any = cl.command_queue_properties.PROFILING_ENABLE if report else 0
             self._queue = cl.CommandQueue(device.context, device.handle, properties)
             self._ports: dict[int, Copied | Mapped] = {}
             self._blocks = [
@@ -61,7 +62,7 @@ class Queued:
             self._ports[number] = port = kind(queue, size, role == "inputs")
             buffer = port.buffer
         # Drivers put off allocating until first use, which must come while a fallback is possible.
-        cl.enqueue_fill_buffer(queue, buffer, np.uint8(0), 0, size)
+        cl.enqueue_fill_buffer(queue, buffer, np.zeros(1, np.uint8), 0, size)
         return buffer
 
     def _bind(self, number: int) -> tuple[cl.Kernel, list[tuple[int, int]]]:
@@ -69,7 +70,8 @@ class Queued:
         launch, turns = self._launches[number], []
         kernel = self.program.kernel(launch.kernel)
         limit = cl.kernel_work_group_info.WORK_GROUP_SIZE
-        if launch.group_size > kernel.get_work_group_info(limit, self._device.handle):
+        if launch.group_size > cast(int, kernel.get_work_group_info(limit, self._device.handle)):
+            self.program.keep()  # The next start comes this way again.
             raise GroupTooLargeError(launch.group_size)
         for place, (kind, value) in enumerate(launch.arguments):
             if isinstance(value, str):
@@ -82,6 +84,8 @@ class Queued:
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         with self._lock, self._device.working("run the network"):
+            if not self._is_ready:  # The last run was interrupted.
+                self._hand_back()
             for spot, array in zip(self._inputs, inputs, strict=False):
                 self._at(spot, array)[...] = array
             seconds = self._compute()
@@ -96,12 +100,11 @@ class Queued:
             return self._compute()
 
     def _compute(self) -> list[float]:
-        try:
-            for port in self._ports.values():
-                port.send()
-            events = list(self._enqueue(range(len(self._launches)), ()))
-        finally:  # An interrupted run must leave the memory ready for the next.
-            self._hand_back()
+        self._is_ready = False
+        for port in self._ports.values():
+            port.send()
+        events = list(self._enqueue(range(len(self._launches)), ()))
+        self._hand_back()
         seconds = [0.0] * len(self._launches)
         for number, event in events:
             seconds[number] += (event.profile.end - event.profile.start) * 1e-9
@@ -136,3 +139,4 @@ class Queued:
             port.fetch()
         # Unlike `finish`, waiting for an event reports a command that failed.
         cl.enqueue_marker(self._queue).wait()
+        self._is_ready = True

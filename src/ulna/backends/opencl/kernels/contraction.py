@@ -88,7 +88,7 @@ class Product:
         piece, item = math.gcd(tiling.width, 4), Symbol("(int)get_local_id(0)")
         with kernel.loop(run, step=chunk) as start:
             count = kernel.index(at_most(start * -1 + run, chunk) if run % chunk else chunk)
-            with kernel.block(f"if ({self.across * depth} < {count})"):
+            with kernel.below((self.across * depth, count)):
                 for row, copy in zip(rows, own, strict=True):
                     entries = (row + start + self.across * depth).load(depth)
                     kernel.emit((copy + self.across * (depth * height)).store(entries))
@@ -119,7 +119,11 @@ class Product:
             column = self.column + vector * tiling.across * tiling.lanes
             within = (matrices.column_axes, at_most(column, matrices.columns - tiling.lanes))
             address, step = self.kernel.find(matrices.core.weights, [self.batch, within])
-            return (address + offset + entry * stride).load(tiling.lanes, step)
+            if stride != 1 or tiling.depth == 1:
+                return (address + offset + entry * stride).load(tiling.lanes, step)
+            # They are dense down each column. The compiler makes each of these loads only once.
+            columns = (address + offset + lane * step for lane in range(tiling.lanes))
+            return join([column.load(tiling.depth).part(entry) for column in columns])
 
         return load
 
@@ -142,12 +146,12 @@ class Product:
         kernel, lanes = self.kernel, range(self.tiling.lanes)
         for vector in range(self.tiling.vectors):
             loaded = kernel.let(weights(vector, 0))
-            columns = [loaded.part(lane * DOT_DEPTH, DOT_DEPTH) for lane in lanes]
+            columns = [kernel.let(loaded.part(lane * DOT_DEPTH, DOT_DEPTH)) for lane in lanes]
             for x, sums in zip(xs, self.sums, strict=True):
                 dots = [Vector(f"byte_dot({x}, {column})", INT32) for column in columns]
                 kernel.emit(f"{sums[vector]} += {join(dots)};")
         for x, row_sum in zip(xs, self.row_sums, strict=False):
-            kernel.emit(f"{row_sum} += byte_dot({x}, (char4)(1));")
+            kernel.emit(f"{row_sum} += byte_dot({x}, ((char4)(1)));")
 
     def _finish(self, sums: list[Vector]) -> None:
         kernel, matrices, tiling = self.kernel, self.matrices, self.tiling
@@ -167,12 +171,12 @@ class Product:
         unroll = not kernel.target.is_cpu
         with (
             kernel.loop(tiling.rows, unroll=unroll) as row,
-            kernel.block(f"if ({self.member} == 0 && {self.row + row} < {matrices.rows})"),
+            kernel.below((self.member, 1), (self.row + row, matrices.rows)),
             kernel.loop(width, step=lanes, unroll=unroll) as entry,
         ):
             apart = entry // tiling.lanes * (tiling.lanes * tiling.across) + entry % tiling.lanes
             column = kernel.index(self.column + (apart if tiling.across > 1 else entry))
-            with kernel.block(f"if ({column} < {matrices.columns})"):
+            with kernel.below((column, matrices.columns)):
                 rows, columns = (matrices.row_axes, self.row + row), (matrices.column_axes, column)
                 total = (totals + row * width + entry).load(lanes)
                 epilogue.emit(kernel, total, [self.batch, rows, columns])

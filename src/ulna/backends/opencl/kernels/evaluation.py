@@ -77,6 +77,11 @@ def _load(
     if part.view.buffer in kernel.counters:
         return kernel.turn(part.view.buffer)
     address, stride = kernel.find(part.view, place)
+    if moved and part.view.buffer.data is not None and not any(part.view.strides):
+        # The tuner's tensors of zeros do not keep the promises that bound an index into a table.
+        first, last = -part.view.offset, part.view.buffer.size - 1 - part.view.offset
+        ends = (literal(end, INT32).splat(moved.lanes) for end in (first, last))
+        moved = _clamp(kernel, kernel.let(moved.cast(INT32)), *ends)
     if moved is None or moved.lanes == 1:
         value = (address + _entries(moved) if moved else address).load(lanes, stride)
     else:
@@ -96,9 +101,7 @@ def _operate(kernel: Kernel, part: Expression, x: Vector, *others: Vector) -> Ve
         case "round":
             return Vector(f"convert_{type_name(INT32, x.lanes)}(rint({x}))", INT32, x.lanes)
         case "clamp":
-            low, high = others
-            x = kernel.let(x.holding(f"{x} < {low} ? {low} : {x}"))
-            return x.holding(f"{high} < {x} ? {high} : {x}")
+            return _clamp(kernel, x, *others)
         case "select":
             chosen, otherwise = others
             mask = x.cast(np.dtype(f"i{chosen.dtype.itemsize}"))
@@ -115,6 +118,12 @@ def _operate(kernel: Kernel, part: Expression, x: Vector, *others: Vector) -> Ve
         case kind if kind in _OPERATORS or kind in ("maximum", "minimum"):
             return combine(kind, x, others[0], (part.low, part.high) == limits(part.dtype))
     return x.holding(f"{part.kind}({', '.join(map(str, (x, *others)))})")
+
+
+def _clamp(kernel: Kernel, x: Vector, low: Vector, high: Vector) -> Vector:
+    """Unlike OpenCL's own, it passes NaN on."""
+    x = kernel.let(x.holding(f"{x} < {low} ? {low} : {x}"))
+    return kernel.let(x.holding(f"{high} < {x} ? {high} : {x}"))
 
 
 def _cast(kernel: Kernel, x: Vector, dtype: DType) -> Vector:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ulna.backends.opencl.indices import Symbol, count_of, group_sizes
+from ulna.backends.opencl.indices import Symbol, count_of, group_sizes, unravel
 from ulna.backends.opencl.kernel import Kernel
 from ulna.backends.opencl.kernels.evaluation import evaluate, finish
 from ulna.backends.opencl.target import Target
@@ -30,11 +30,44 @@ class Map:
             finish(kernel, step, self.lanes, [(ordered, turn), (free, item * self.lanes)])
 
 
+@dataclass(frozen=True)
+class Transposing(Map):
+    """A map that reads along `axis` but writes along the last.
+
+    Neighbouring work-items cover a square, so that they use whole cache lines on both sides.
+    """
+
+    axis: int
+
+    def emit(self, kernel: Kernel, step: Step) -> None:
+        before, after = range(self.axis), range(self.axis + 1, len(step.out.shape))
+        rows, vectors = step.out.shape[self.axis], _size(step, after) // self.lanes
+        height, width = math.gcd(rows, 16), math.gcd(vectors, count_of(16, self.lanes))
+        grid = _size(step, before), rows // height, vectors // width, height, width
+        outer, down, across, row, vector = unravel(
+            kernel.items(math.prod(grid), self.group_size), grid
+        )
+        column = (across * width + vector) * self.lanes
+        place = [(before, outer), ([self.axis], down * height + row), (after, column)]
+        finish(kernel, step, self.lanes, place)
+
+
 def variants(step: Step, target: Target) -> Iterator[Map]:
-    run = merged_shape(step.views, _split_axes(step)[1])[-1]
+    run, axis = merged_shape(step.views, _split_axes(step)[1])[-1], _reading_axis(step)
     for group_size in group_sizes(target.usual_group, target.largest_group):
         for lanes in target.lanes, 16, 8, 1:
+            if axis is not None:
+                yield Transposing(math.gcd(lanes, run), group_size, axis)
             yield Map(math.gcd(lanes, run), group_size)
+
+
+def _reading_axis(step: Step) -> int | None:
+    """The axis along which the largest input is dense, if that is not the one that is written."""
+    axes = [axis for axis, size in enumerate(step.out.shape) if size > 1]
+    largest = max(step.value.views, key=lambda view: view.buffer.size, default=None)
+    if step.offset or not largest or not axes or largest.strides[axes[-1]] <= 1:
+        return None
+    return next((axis for axis in axes if largest.strides[axis] == 1), None)
 
 
 def _split_axes(step: Step) -> tuple[list[int], list[int]]:
@@ -82,8 +115,8 @@ class Fill:
         lanes = math.gcd(run, 16 // buffer.dtype.itemsize)
         count, size = len(table) * run // lanes, kernel.target.usual_group
         item = kernel.items(count_of(count, size) * size, size)
-        last, pieces = (kernel.parameter(number, INT32) for number in (count - 1, run // lanes))
-        with kernel.block(f"if ({item} <= {last})"):
+        limit, pieces = (kernel.parameter(number, INT32) for number in (count, run // lanes))
+        with kernel.below((item, Symbol(limit.text))):
             start = (kernel.constant(table) + Symbol(f"{item} / {pieces}")).load()
             offset = Symbol(start.text) + Symbol(f"({item} % {pieces})") * lanes
             address = kernel.address(View(buffer, (), ())) + offset

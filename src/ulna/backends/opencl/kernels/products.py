@@ -18,7 +18,7 @@ _EXACT_IN_FLOAT = 2**24
 
 
 def constant_filters(step: Step, core: Products) -> Array | None:
-    """Constant weights: the step's axes, of size 1 where they repeat, and then one that is summed."""
+    """Constant weights by the step's axes, of size 1 where they repeat, and one summed axis."""
     if core.weights.buffer.data is None:
         return None
     strides = core.weights.strides[: len(step.out.shape) - 1]
@@ -54,7 +54,7 @@ def narrowed(filters: Array, target: Target) -> Array:
 
 
 def _fits_halves(filters: Array) -> bool:
-    return filters.dtype == FLOAT32 and bool(np.abs(filters).max() <= np.finfo(FLOAT16).max)
+    return filters.dtype == FLOAT32 and bool(np.abs(filters).max() <= np.finfo(np.float16).max)
 
 
 def accumulate(kernel: Kernel, total: Vector, x: Vector, weights: Vector) -> None:

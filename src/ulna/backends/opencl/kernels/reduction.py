@@ -44,7 +44,7 @@ class Teams:
         combine_team(
             kernel, core.combine, total, member, self.team, 1 if self.along else self.teams
         )
-        with kernel.block(f"if ({member} == 0 && {number} < {count})"):
+        with kernel.below((member, 1), (number, count)):
             finish(kernel, step, outer, [output], total)
 
 
@@ -54,14 +54,14 @@ def combine_team(
     """Combine the totals of work-items that lie `spacing` apart into the first one's, as a tree."""
     if team == 1:
         return
-    lanes = total.lanes
+    lanes, reach = total.lanes, Symbol("reach")
     shared = kernel.array("local", total.dtype, kernel.group_size * lanes)
     own = shared + Symbol("(int)get_local_id(0)") * lanes
     kernel.emit(own.store(total))
     with kernel.block(f"for (int reach = {team // 2}; reach; reach /= 2)"):
         kernel.barrier()
-        with kernel.block(f"if ({member} < reach)"):
-            other = kernel.let((own + Symbol("reach") * (spacing * lanes)).load(lanes))
+        with kernel.below((member, reach)):
+            other = kernel.let((own + reach * (spacing * lanes)).load(lanes))
             kernel.emit(f"{total} = {combine(operation, total, other)};")
             kernel.emit(own.store(total))
 

@@ -45,7 +45,7 @@ def _fitted(matrices: Matrices, plain: Tiling, rows: int, vectors: int) -> Tilin
 
 
 def _for_cpu(matrices: Matrices, plain: Tiling) -> list[Tiling]:
-    """The sums fill most of the vector registers, of which 512-bit processors have twice as many."""
+    """The sums fill most of the vector registers, of which AVX-512 has twice as many."""
     target = matrices.target
     registers = (24 if target.lanes == 16 else 12) // max(matrices.sum_type.itemsize // 4, 1)
 

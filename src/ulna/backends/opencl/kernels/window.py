@@ -47,8 +47,8 @@ class Runs:
             for tap in range(taps):
                 weight = (weights + (line + tap) * channels + channel).load(lanes).cast(dtype)
                 weight = kernel.let(weight)
-                for pixel, total in enumerate(sums):
-                    offset = pixel * core.x.strides[axis] + tap * core.x.strides[along]
+                for number, total in enumerate(sums):
+                    offset = number * core.x.strides[axis] + tap * core.x.strides[along]
                     if offset not in loaded:
                         loaded[offset] = kernel.let((x + offset).load(lanes).cast(dtype))
                     products.accumulate(kernel, total, loaded[offset], weight)
