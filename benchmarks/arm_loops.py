@@ -17,6 +17,7 @@ from ulna.backends.cpu.machine_code import compile_module
 from ulna.graph import Element, Graph, Quantization, Value, constant
 from ulna.lower.lowering import lower
 from ulna.ops.contraction import MatMul
+from ulna.ops.elementwise import Clamp
 
 CORES = "cortex-a55", "cortex-a72", "cortex-a76", "neoverse-n2", "neoverse-v1"
 #: Rows, depth and columns of a pointwise layer of MobileNetV2.
@@ -29,7 +30,7 @@ def matrix_product(is_quantised: bool) -> Graph:
     element = Element(np.int8, Quantization(0.1)) if is_quantised else Element(np.float32)
     x = Value(element, (ROWS, DEPTH))
     weights = np.random.default_rng(0).integers(-127, 128, (DEPTH, COLUMNS))
-    return Graph((x,), (MatMul()(x, constant(weights, element.dtype, element.quantization)),))
+    return Graph((x,), (MatMul()(Clamp(0, 6)(x), constant(weights, element.dtype, element.quantization)),))
 
 
 def inner_loop(listing: str) -> list[str]:
