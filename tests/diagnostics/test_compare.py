@@ -9,7 +9,7 @@ import pytest
 import ulna
 from support import needs
 from support.runtime import Picky, floats, layer, source
-from ulna.diagnostics.distance import distance
+from ulna.diagnostics.distance import distance, is_far
 from ulna.graph import Element, Graph, Quantization, State
 from ulna.ops.elementwise import add, cos, multiply, sin
 from ulna.ops.interpreter import evaluate_graph
@@ -163,3 +163,16 @@ def test_a_reference_that_cannot_be_had(model, against, message, monkeypatch):
 )
 def test_distance(got, expected, far):
     assert distance(got, expected) == far
+
+
+@pytest.mark.parametrize(
+    ("dtype", "near", "far"),
+    [
+        (np.float32, [0, 1, 2, 3.2], [0, 1, 2, 4]),
+        (np.uint8, [5, 6, 7, 8], [0, 1, 2, 40]),
+        (np.int64, [0, 1, 2, 900], [1, 0, 2, 3]),
+    ],
+)
+def test_what_rounded_floats_can_explain(dtype, near, far):
+    expected, element = np.arange(4, dtype=dtype), Element(dtype)
+    assert [is_far(np.array(got, dtype), expected, element) for got in (near, far)] == [False, True]

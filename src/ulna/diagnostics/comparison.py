@@ -10,6 +10,7 @@ from ulna.diagnostics.distance import (
     allowance,
     distance,
     engine_allowances,
+    is_far,
     unit,
 )
 from ulna.diagnostics.engines import ENGINES, Tensors, run_engine
@@ -140,7 +141,8 @@ class _Bench:
         graph = Graph(tuple(given), tuple(wanted))
         names = {layer.name for layer in graph.layers}
         pin = {name: where for name, where in (options.get("pin") or {}).items() if name in names}
-        network = compile(graph, **dict(options, shapes=None, pin=pin))
+        arguments: dict[str, Any] = {**options, "shapes": None, "pin": pin}
+        network = compile(graph, **arguments)
         return dict(zip(wanted, network.run(*given.values()), strict=True))
 
     def run_apart(self, expected: Tensors) -> Tensors:

@@ -47,6 +47,16 @@ def allowance(element: Element, coarse: bool) -> float:
     return 1 if is_rounded else 0
 
 
+def is_far(got: Array, expected: Array, element: Element) -> bool:
+    """Whether tensors differ by more than floats' last bits can once they are rounded or ranked."""
+    far, step = distance(got, expected), allowance(element, coarse=False)
+    if unit(element) == "range" or math.isinf(far):
+        return far > EIGHT_BIT_ROUNDING
+    if step:
+        return far > math.ldexp(EIGHT_BIT_ROUNDING, 8 * element.dtype.itemsize)
+    return int(np.count_nonzero(got != expected)) > max(EIGHT_BIT_ROUNDING * got.size, 1)
+
+
 def engine_allowances(
     graph: Graph, layers: Mapping[Value, Layer], expected: Mapping[Value, Array]
 ) -> dict[Layer, float]:
