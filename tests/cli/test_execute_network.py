@@ -100,10 +100,10 @@ def test_looking_inside(execute, tmp_path, monkeypatch):
 
 
 def test_profiling(execute):
-    report = json.loads("".join(printed(execute("-N -e -I 3"))))
-    steps = report["ArmNN"]["inference_measurements_#1"]["Execute_#2"]
-    assert list(steps)[2:] == ["CpuRef SUB 'less'_#3", "CpuRef ADD 'more'_#4"]
-    assert len(steps["CpuRef SUB 'less'_#3"]["Wall clock time_#3"]["raw"]) == 3
+    report = json.loads("".join(printed(execute("-N -e -I 3 -P 2"))))
+    steps = report["ArmNN"]["inference_measurements_#1"]["Execute_#4"]
+    assert list(steps)[-2:] == ["RefSubWorkload_Execute_#5", "RefAddWorkload_Execute_#6"]
+    assert len(steps["RefSubWorkload_Execute_#5"]["Wall clock time_#5"]["raw"]) == 3
 
 
 def test_flags_without_a_meaning_are_noted(execute):

@@ -1,5 +1,6 @@
 """`ulna execute-network`, which takes the place of Arm NN's ExecuteNetwork in scripts."""
 
+import threading
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -7,16 +8,17 @@ from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 from time import perf_counter
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from typer import Context
 
+from ulna.backends import Timing
 from ulna.cli import execute_files, execute_flags
 from ulna.cli.files import write_text
 from ulna.cli.options import compiled_shapes, note_fallback
-from ulna.cli.screen import note, say, show_json
-from ulna.compat.armnn_reports import DebugPrinter, Events
+from ulna.cli.screen import note, say
+from ulna.compat.armnn_reports import DebugPrinter
 from ulna.diagnostics.dot import dot
 from ulna.diagnostics.engines import run_engine
 from ulna.formats import read, tflite
@@ -27,14 +29,16 @@ from ulna.runtime.inputs import check_names
 from ulna.runtime.network import Network, compile
 
 SETTINGS = {"ignore_unknown_options": True, "allow_extra_args": True, "help_option_names": []}
+#: A run's inputs, its outputs and its milliseconds.
+_Run: TypeAlias = tuple[list[Array], list[Array], float]
 
 
 def execute_network(context: Context) -> None:
     """Run a model with the flags and the files of Arm NN's ExecuteNetwork."""
     flags, started = execute_flags.parse(context.args), perf_counter()
-    graph, events = _graph(flags), Events()
+    graph, stopwatch = _graph(flags), _Stopwatch(flags.event_based_profiling)
     build = partial(compile, graph, **_arguments(graph, flags))
-    timing = events if flags.event_based_profiling else None
+    timing = stopwatch.listen if stopwatch.profiler else None
     network = build(backends=flags.compute, debug=_observer(flags), timing=timing)
     shapes = compiled_shapes(graph, network)
     if shapes is None:
@@ -49,7 +53,8 @@ def execute_network(context: Context) -> None:
             raise InputError(f"got {len(paths)} files", remedy, flag)
     targets = cycle(flags.write_outputs_to_file)
     references, times = _references(graph, build, flags), []
-    for arrays, results, milliseconds in _runs(network, islice(cycle(samples), runs), flags):
+    run = partial(stopwatch.run, network)
+    for arrays, results, milliseconds in _runs(run, islice(cycle(samples), runs), flags):
         say(f"Info: Inference time: {milliseconds:.2f} ms")
         times.append(milliseconds)
         shown = _shown(network.outputs, results, flags)
@@ -61,8 +66,8 @@ def execute_network(context: Context) -> None:
         for reference in references:
             for ours, theirs in zip(shown, reference(arrays, shown), strict=True):
                 say(f"Byte level root mean square error: {_byte_error(ours, theirs):g}")
-    if timing:
-        show_json(events.report(time * 1000 for time in times))
+    if stopwatch.profiler:
+        print(stopwatch.profiler.as_json(), end="")
     note_fallback(network)
     if flags.threshold_time and max(times) > flags.threshold_time:
         took = f"{max(times):.3g} ms is more than {flags.threshold_time:g} ms"
@@ -126,15 +131,30 @@ def _samples(network: Network, shapes: Sequence[Shape], flags: Namespace) -> lis
     return samples
 
 
+class _Stopwatch:
+    """Times runs on any thread, and their steps too if there is a profiler."""
+
+    def __init__(self, profiles: bool) -> None:
+        self.profiler, self._current = None, threading.local()
+        if profiles:
+            from ulna.compat.pyarmnn.profiler import IProfiler  # Slow to import.
+
+            self.profiler = IProfiler()
+
+    def listen(self, backend: str, steps: Sequence[Timing]) -> None:
+        self._current.steps += [(backend, step) for step in steps]
+
+    def run(self, network: Network, arrays: list[Array]) -> _Run:
+        self._current.steps, started = [], perf_counter()
+        results, ended = network.run(*arrays), perf_counter()
+        if self.profiler:
+            self.profiler._record([started, started, started, ended], self._current.steps)
+        return arrays, results, (ended - started) * 1000
+
+
 def _runs(
-    network: Network, samples: Iterator[list[Array]], flags: Namespace
-) -> Iterator[tuple[list[Array], list[Array], float]]:
-    """Each run's inputs, outputs and milliseconds."""
-
-    def run(arrays: list[Array]) -> tuple[list[Array], list[Array], float]:
-        started = perf_counter()
-        return arrays, network.run(*arrays), (perf_counter() - started) * 1000
-
+    run: Callable[[list[Array]], _Run], samples: Iterator[list[Array]], flags: Namespace
+) -> Iterator[_Run]:
     if not (size := flags.thread_pool_size or int(flags.concurrent)):
         yield from map(run, samples)
         return
