@@ -14,10 +14,14 @@ from ulna.ops.elementwise import (
     Convert,
     add,
     divide,
+    erf,
+    exp,
     maximum,
     minimum,
     multiply,
+    power,
     sigmoid,
+    sqrt,
     subtract,
     tanh,
 )
@@ -66,6 +70,21 @@ def in_blocks(step, pads=((2, 2), (2, 2)), crops=((0, 0), (0, 0))):
 def with_shared_sums(x):
     sums = convolve(x, FILTER)
     return sums, multiply(sums, CHANNELS)
+
+
+def layer_norm(x):
+    mean = Reduce("mean", keep_axes=True)
+    deviations = subtract(x, mean(x, -1))
+    return divide(deviations, sqrt(add(mean(power(deviations, 2.0), -1), 1e-5)))
+
+
+def softmax(x, summed=-1):
+    powers = exp(subtract(x, Reduce("max", keep_axes=True)(x, -1)))
+    return divide(powers, Reduce("sum", keep_axes=True)(powers, summed))
+
+
+def gate(x, root=2**0.5):
+    return add(erf(divide(x, root)), 1.0)
 
 
 QUANTISED = (BYTES, per_channel(4, 3, 3, 4), bias_for(BYTES, per_channel(4, 3, 3, 4), 4))
@@ -171,6 +190,26 @@ ROWS = {
     "planar-argmax": (Case(lambda x: ArgReduce("max")(to_first(x), 1), IMAGE), "ArgReduce"),
     "operand-in-another-layout": (Case(lambda x, y: add(to_first(x), y), IMAGE, IMAGE),
                                   "Transpose add"),
+
+    "tokens": (Case(lambda x: transpose(reshape(to_first(x), (2, 5, 12)), (0, 2, 1)),
+                    f32(2, 3, 4, 5)), "Reshape"),
+    "flattened-across": (Case(lambda x: reshape(to_first(x), (2, 15, 4)), f32(2, 3, 4, 5)),
+                         "Transpose Reshape"),
+
+    "layer-norm": (Case(layer_norm, MATRIX),
+                   "Reduce subtract squared_difference Reduce add rsqrt multiply"),
+    "softmax": (Case(softmax, MATRIX), "Softmax"),
+    "softmax-on-two-axes": (Case(lambda x: softmax(x, 0), MATRIX),
+                            "Reduce subtract exp Reduce divide"),
+    "gelu": (Case(lambda x: multiply(multiply(x, gate(x)), 0.5), MATRIX), "gelu"),
+    "gelu-halved-first": (Case(lambda x: multiply(gate(x), multiply(0.5, x)), MATRIX), "gelu"),
+    "not-quite-gelu": (Case(lambda x: multiply(multiply(x, gate(x, 1.4)), 0.5), MATRIX),
+                       "divide erf add multiply multiply"),
+    "hard-swish": (Case(lambda x: divide(multiply(x, Clamp(0, 6)(add(x, 3.0))), 6.0), MATRIX),
+                   "hard_swish"),
+    "another-gate": (Case(lambda x, y: divide(multiply(x, Clamp(0, 6)(add(y, 3.0))), 6.0), MATRIX,
+                          MATRIX), "add Clamp multiply divide"),
+    "attention-scale": (Case(lambda x: divide(MatMul(True)(x, x), 3.0), MATRIX), "MatMul multiply"),
 
     "dilation": (Case(in_blocks(lambda *each: relu(Convolution()(*each))), *QUANTISED),
                  "Convolution Clamp"),

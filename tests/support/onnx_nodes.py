@@ -1,4 +1,7 @@
-"""Runs ONNX's own node tests. As a script, it sweeps them: `onnx_nodes.py BACKEND [PATTERN]`."""
+"""Runs ONNX's own node tests. To sweep all of them, or those whose names match:
+
+PYTHONPATH=tests python -m support.onnx_nodes BACKEND [PATTERN]
+"""
 
 import re
 import sys

@@ -11,7 +11,7 @@ from ulna.ops.interpreter import inline
 if find_spec("onnx") is None:
     raise ModelError("ONNX models need the extra `onnx`", "pip install onnx")
 
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 from onnx import AttributeProto, ModelProto, NodeProto, ValueInfoProto
 
 from ulna.formats.onnx.definition import malformed_as

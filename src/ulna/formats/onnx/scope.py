@@ -159,7 +159,7 @@ class Scope:
             defaults = {each.name: each for each in function.attribute_proto}
             return self._call(function, inputs, defaults | attributes, self.layer)
         opset = self.opsets.get(_domain(node.domain), 1)
-        schema = None if _domain(node.domain) else schema_of(node.op_type, opset)
+        schema: Any = None if _domain(node.domain) else schema_of(node.op_type, opset)
         for name, each in attributes.items() if schema else ():
             known = schema.attributes.get(name)
             require(known and int(known.type) == each.type, f"opset {opset} has no such {name!r}")

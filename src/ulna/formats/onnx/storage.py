@@ -4,6 +4,7 @@ import math
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import DTypeLike
 from onnx import SparseTensorProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from ulna.graph import (
@@ -24,7 +25,7 @@ _ELEMENTS = {
 }
 _CODES = {element.dtype: code for code, element in _ELEMENTS.items()}
 #: Weights of these types are read as bytes, which is right only for dequantising them.
-_WIDENED = {TensorProto.INT4: np.int8, TensorProto.UINT4: np.uint8}
+_WIDENED: dict[int, DTypeLike] = {TensorProto.INT4: np.int8, TensorProto.UINT4: np.uint8}
 
 
 def lacking_type(code: int) -> list[str]:
@@ -43,7 +44,7 @@ def element_of(code: int) -> Element:
 
 
 def code_of(value: Value) -> int:
-    return _CODES[value.dtype]
+    return int(_CODES[value.dtype])
 
 
 def declared_shape(info: ValueInfoProto) -> OpenShape | None:
@@ -86,7 +87,7 @@ def read_sparse(tensor: SparseTensorProto, folder: Path | None) -> Value:
 
 def _read_external(tensor: TensorProto, folder: Path | None, size: int) -> bytes:
     fields = {entry.key: entry.value for entry in tensor.external_data}
-    location, offset = fields.get("location", ""), int(fields.get("offset", 0))
+    location, offset = str(fields.get("location", "")), int(fields.get("offset", 0))
     if folder is None:
         raise ModelError(f"its data is in the file {location!r}", "read the model from its path")
     path = (folder / location).resolve()

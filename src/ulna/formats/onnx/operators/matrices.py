@@ -51,7 +51,8 @@ def product(x: Value, y: Value, into: Element | None = None) -> Value:
 
 @operator("MatMul", quantised="weights too")
 def matmul(x: Value, y: Value) -> Value:
-    return product(*contraction_operands(x, y, None, y.rank - 1 if y.rank > 1 else None))
+    x, y = contraction_operands(x, y, None, y.rank - 1 if y.rank > 1 else None)
+    return product(x, y)
 
 
 @operator("Gemm", quantised="weights too")

@@ -173,8 +173,8 @@ def pad(
 ) -> Value:
     amounts, widths = pads.integers, [(0, 0)] * x.rank
     half = len(amounts) // 2
-    for axis, *pair in zip(axes_of(x, axes), amounts[:half], amounts[half:], strict=True):
-        widths[axis] = (pair[0], pair[1])
+    for axis, before, after in zip(axes_of(x, axes), amounts[:half], amounts[half:], strict=True):
+        widths[axis] = before, after
     cropped = {
         axis: slice(max(-before, 0), after if after < 0 else None)
         for axis, (before, after) in enumerate(widths)

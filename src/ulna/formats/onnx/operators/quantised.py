@@ -207,7 +207,8 @@ def integer_matmul(
     if y.data is not None and y.rank == 2:
         largest = 128 * np.abs(y.data.astype(np.int16)).sum(0).max(initial=0)
         if largest <= 2**24 and x.dtype.itemsize == 1:
-            y, totals = constant(y.data, None, Quantization(1)), constant(y.data.sum(0), np.int32)
+            totals = constant(y.data.sum(0), np.int32)
+            y = constant(y.data, quantization=Quantization(1))
     return Operator("MatMulInteger", _integer_product, (), (INT32,))(x, y, x_zero, totals)
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -20,7 +20,7 @@ _NEAREST: dict[str, Callable[[Array], Array]] = {
 }
 
 
-def _places(mode: str, old: int, new: int, scale: float, region: tuple[float, float]) -> Array:
+def _places(mode: str, old: int, new: int, scale: float, region: Sequence[float]) -> Array:
     """Where each output entry lies in the input. Float32 decides near ties as ONNX Runtime does."""
     steps, factor = np.arange(new, dtype=np.float32), np.float32(scale)
     centres, last = (steps + 0.5) / factor, np.float32(old - 1)
@@ -30,7 +30,7 @@ def _places(mode: str, old: int, new: int, scale: float, region: tuple[float, fl
         case "pytorch_half_pixel":
             return centres - 0.5 if new > 1 else steps
         case "half_pixel_symmetric":
-            return centres - 0.5 + old / 2 * (1 - new / (scale * old))
+            return old / 2 * (1 - np.float32(new) / (factor * old)) + centres - 0.5
         case "tf_half_pixel_for_nn":
             return centres
         case "asymmetric":

@@ -1,0 +1,149 @@
+"""Files that are damaged, unsupported or in several parts."""
+
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+
+import ulna
+from support import onnx_table
+from support.numbers import assert_matches
+from support.onnx_models import floats, model, samples
+
+WEIGHTS, X = floats(4, 3), floats(2, 4)
+
+
+def dense():
+    return model("(float[2,4] x) => (y) { y = MatMul (x, w) }", w=WEIGHTS)
+
+
+def save_apart(folder, location="weights.bin"):
+    """The model's path. Its weights are in `weights.bin`, but it looks for them at `location`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    path, proto = folder / "model.onnx", dense()
+    onnx.save(proto, path, save_as_external_data=True, location="weights.bin", size_threshold=0)
+    proto.graph.initializer[0].external_data[0].value = location
+    path.write_bytes(proto.SerializeToString())
+    return path
+
+
+def test_external_data(tmp_path):
+    assert_matches(ulna.load(save_apart(tmp_path), "CpuRef").run(X), [X @ WEIGHTS])
+
+
+def test_external_data_in_a_hugging_face_cache(tmp_path):
+    repository = tmp_path / "models--owner--name"
+    path = save_apart(repository / "snapshots/revision/onnx")
+    (repository / "blobs").mkdir()
+    for file in list(path.parent.iterdir()):
+        file.rename(repository / "blobs" / file.stem)
+        file.symlink_to(f"../../../blobs/{file.stem}")
+    assert_matches(ulna.load(path, "CpuRef").run(X), [X @ WEIGHTS])
+
+
+@pytest.mark.parametrize("way", ["relative", "absolute", "link"])
+def test_external_data_stays_in_the_folder(tmp_path, way):
+    outside = tmp_path / "outside.bin"
+    outside.write_bytes(WEIGHTS.tobytes())
+    location = {"relative": "../outside.bin", "absolute": str(outside), "link": "link"}[way]
+    path = save_apart(tmp_path / "model", location)
+    path.with_name("link").symlink_to(outside)
+    with pytest.raises(ulna.ModelError, match="outside the model's folder"):
+        ulna.read(path)
+
+
+def test_external_data_that_is_not_there(tmp_path):
+    with pytest.raises(ulna.ModelError, match=r"'other\.bin', which is missing"):
+        ulna.read(save_apart(tmp_path / "first", "other.bin"))
+    path = save_apart(tmp_path)
+    with pytest.raises(ulna.ModelError, match="read the model from its path"):
+        ulna.read(path.read_bytes())
+    path.with_name("weights.bin").write_bytes(bytes(5))
+    with pytest.raises(ulna.ModelError, match=r"'weights\.bin' looks truncated"):
+        ulna.read(path)
+
+
+def test_all_that_is_lacking_is_listed():
+    text = """(float[2] x, bool c, string[1] words) => (y) {
+        a = RandomUniformLike (x) b = com.microsoft.Inverse (a) d = Relu <leak=1> (b)
+        y = If (c) <then_branch = t () => (p) { p = Multinomial (d) },
+                    else_branch = e () => (q) { q = Abs (d) }> }"""
+    with pytest.raises(ulna.UnsupportedError) as raised:
+        ulna.read(model(text, 16).SerializeToString())
+    assert raised.value.cause == (
+        "Ulna does not support Multinomial (opset 16), RandomUniformLike (opset 16), "
+        "Relu (opset 16) with leak, com.microsoft.Inverse (opset 1), tensors of string"
+    )
+
+
+@pytest.mark.parametrize("opset", [6, 99])
+def test_opsets_with_other_meanings_are_refused(opset):
+    content = model("(float[2] x) => (y) { y = Add (x, x) }", opset).SerializeToString()
+    with pytest.raises(ulna.UnsupportedError, match=rf"Add \(opset {opset}\)"):
+        ulna.read(content)
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("y = Add (x, lost)", "nothing before it gives the tensor 'lost'"),
+        ("y = Add (x, w)", "do not broadcast"),
+        ("y = Concat (x, x)", "Concat 'y'"),
+        ('y = Softmax <axis="last"> (x)', "no such 'axis'"),
+        ("y = Gemm (x)", "Gemm 'y'"),
+        ("y, z = Relu (x)", "no 2 outputs"),
+        ('y = local.Again (x) } <domain: "local"> Again (a) => (b) { b = local.Again (a)', "Again"),
+    ],
+)
+def test_inconsistent_nodes(body, message):
+    with pytest.raises(ulna.ModelError, match=message):
+        ulna.load(model(f"(float[2,4] x) => (y) {{ {body} }}", w=WEIGHTS).SerializeToString())
+
+
+def test_open_channels_must_fit_the_weights():
+    text = "(float[1,C,4] x) => (y) { y = Conv (x, w) }"
+    network = ulna.load(model(text, w=floats(4, 3, 1)).SerializeToString(), "CpuRef")
+    with pytest.raises(ulna.InputError, match="needs 3 channels"):
+        network.run(floats(1, 6, 4))
+
+
+def test_truncated_files():
+    content = dense().SerializeToString()
+    for length in range(0, len(content) - 30, 7):
+        with pytest.raises(ulna.ModelError, match="truncated"):
+            ulna.read(content[:length])
+
+
+def test_damage_gives_only_ulnas_errors():
+    text = """(float[1,2,4,4] x) => (y) {
+        c = Conv <pads=[1,1,1,1], strides=[1,2]> (x, w) p = MaxPool <kernel_shape=[2,2]> (c)
+        r = Resize <mode="linear"> (p, , s) e = Celu (r) f = Reshape (e, n)
+        y = Softmax <axis=1> (f) }"""
+    proto = model(text, w=floats(1, 2, 1, 1), s=np.float32([1, 1, 2, 1]), n=[0, -1])
+    content, random, refused = proto.SerializeToString(), np.random.default_rng(0), 0
+    for place in range(len(content)):
+        damaged = bytearray(content)
+        damaged[place] ^= 1 << random.integers(8)
+        try:
+            graph = ulna.read(damaged)
+            network = ulna.compile(graph, "CpuRef")
+            if all(x.known_shape and x.element.is_float for x in graph.inputs):
+                network.run(*samples(graph))
+        except ulna.Error:
+            refused += 1
+    assert refused > len(content) // 2
+
+
+def test_without_the_extra(tmp_path):
+    path = save_apart(tmp_path)
+    code = "import sys, ulna.cli; sys.modules['onnx'] = None; ulna.cli.main()"
+    result = subprocess.run(
+        [sys.executable, "-c", code, "inspect", path], capture_output=True, text=True
+    )
+    assert result.returncode == 1 and "pip install onnx" in " ".join(result.stderr.split())
+
+
+def test_the_list_of_operators_is_current():
+    assert onnx_table.PAGE.read_text() == onnx_table.page(), "see tests/support/onnx_table.py"
