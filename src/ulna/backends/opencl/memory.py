@@ -7,6 +7,8 @@ import pyopencl as cl
 
 from ulna.graph import Array
 
+_BYTE = np.dtype(np.uint8)
+
 
 class Copied:
     """For a device with memory of its own. `host` is the caller's between `fetch` and `send`."""
@@ -45,6 +47,6 @@ class Mapped:
     def fetch(self) -> None:
         if not self._mapping:
             self.host, _ = cl.enqueue_map_buffer(
-                self.queue, self.buffer, self._access, 0, (self._size,), np.uint8, is_blocking=False
+                self.queue, self.buffer, self._access, 0, (self._size,), _BYTE, is_blocking=False
             )
             self._mapping = cast(cl.MemoryMap, self.host.base)
