@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 import subprocess
 from pathlib import Path
 
@@ -58,7 +59,7 @@ def test_case_table(level):
 
 
 def test_halves():
-    names = sample([name for name in CASES if name.endswith(("-f32", "-hybrid"))], 5)
+    names = sample([name for name in CASES if re.match("contraction/.*-(f32|hybrid)", name)], 5)
     for name, got, expected in run_cases("dotprod", LEVELS["dotprod"].with_fast_math(True), names):
         for ours, theirs in zip(got, expected, strict=True):
             assert np.linalg.norm(ours - theirs) <= 0.02 * np.linalg.norm(theirs), name

@@ -1,4 +1,4 @@
-"""The elementwise functions as expressions. The transcendental ones are good to about 2e-7."""
+"""The elementwise functions as expressions. The transcendental ones are good to about 5e-7."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -77,14 +77,17 @@ def _softplus(x: Expression) -> Expression:
     return x.clamp(0, math.inf) + _log_of_ratio(small / (small + 2), 7)
 
 
+#: erf(x) / x as a ratio of polynomials in x * x, fitted for the least relative error up to 4.
+_ERF_ABOVE = 1.12837914, 0.193547605, 0.0531020544, 0.00388344622, 0.00028456701, 1.98674676e-06
+_ERF_BELOW = 1.0, 0.504859654, 0.115351026, 0.0152074557, 0.00118559377, 3.74198652e-05
+
+
 def _erf(x: Expression) -> Expression:
-    # Abramowitz and Stegun's formula 7.1.26, and the power series where that cancels.
-    size, square = x.apply("fabs"), x * x
-    t = x.like(1) / size.apply("multiply_add", 0.3275911, 1)
-    tail = _polynomial(t, [0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429]) * t
-    far = (x.like(1) - tail * exp(-square)).apply("copysign", x)
-    series = [2 / math.sqrt(math.pi) / divisor for divisor in (1, -3, 10, -42)]
-    return (size < 0.25).select(_polynomial(square, series) * x, far)
+    near = x.clamp(-4, 4)
+    square = near * near
+    # A little too much, so that it reaches exactly 1 however the steps round.
+    above = _polynomial(square, [coefficient * (1 + 2e-7) for coefficient in _ERF_ABOVE])
+    return (above * near / _polynomial(square, _ERF_BELOW)).clamp(-1, 1)
 
 
 def _gelu_tanh(x: Expression) -> Expression:
@@ -143,7 +146,7 @@ APPROXIMATIONS: dict[Op, Callable[..., Expression]] = {
     elementwise.erf: _erf,
     elementwise.softplus: _softplus,
     elementwise.elu: lambda x: (x < 0).select(_exp_less_one(x), x),
-    elementwise.gelu: lambda x: x * 0.5 * (_erf(x * math.sqrt(0.5)) + 1),
+    elementwise.gelu: lambda x: x * _erf(x * math.sqrt(0.5)).apply("multiply_add", 0.5, 0.5),
     elementwise.gelu_tanh: _gelu_tanh,
 }
 

@@ -54,8 +54,8 @@ class Kernel(Function):
         return self.slots[key]
 
     def constant(self, array: Array) -> Pointer:
-        """The address of a copy of `array` among the weights."""
-        return self.pointer(View.of(np.array(array).ravel()))
+        """The address of `array` among the weights."""
+        return self.pointer(View.of(array.ravel()))
 
     def parameter(self, number: float, dtype: DType, lanes: int) -> Vector:
         """A number that lies among the weights, so that the code does not depend on it."""

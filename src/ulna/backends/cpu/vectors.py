@@ -258,6 +258,14 @@ class Pointer:
 
     def load(self, lanes: int = 1, stride: int = 1, stays: bool = False) -> Vector:
         """Entries `stride` apart, or one scalar if that is 0. A load that `stays` is not moved."""
+        if (
+            lanes >= 4 and 1 < stride <= 4
+        ):  # Two loads that end where the entries do, and a shuffle.
+            half = lanes * stride // 2
+            back = 2 * half - (lanes - 1) * stride - 1
+            places = (lane * stride for lane in range(lanes))
+            picked = [place + back * (place >= half) for place in places]
+            return self.load(half).shuffle(picked, (self + (half - back)).load(half))
         if lanes > 1 and stride not in (0, 1):
             return self.gather([lane * stride for lane in range(lanes)])
         lanes = lanes if stride else 1
@@ -283,6 +291,11 @@ class Pointer:
         else:
             for lane, entry in enumerate(value.split(1)):
                 (self + lane * stride).store(entry)
+
+    def prefetch(self) -> None:
+        """Start to bring this line into the second-level cache. Any address is harmless."""
+        self.function.declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
+        self.function.emit(f"call void @llvm.prefetch.p0({self}, i32 0, i32 2, i32 1)")
 
     def follow(self, dtype: DTypeLike = BYTE) -> Pointer:
         """The pointer that is stored here."""

@@ -34,6 +34,8 @@ class Panels:
     dot: Dot
     columns: int
     vectors: int
+    #: Where few columns would waste lanes, each of a lone panel's has this many, for parts of its sum.
+    fold: int = 1
 
     @property
     def lanes(self) -> int:
@@ -47,9 +49,23 @@ class Panels:
     def count(self) -> int:
         return -(-self.columns // self.width)
 
+    @property
+    def depth(self) -> int:
+        """How many entries of a row one step takes."""
+        return self.dot.depth * self.fold
+
+    @property
+    def registers(self) -> int:
+        """How many registers one row's sums take while they grow."""
+        return -(-self.columns * self.fold // self.lanes) if self.fold > 1 else self.vectors
+
+    def size(self, runs: Sequence[int]) -> int:
+        """How many weights a panel has."""
+        return self.steps(runs) * self.registers * self.lanes * self.dot.depth
+
     def steps(self, runs: Sequence[int]) -> int:
         """How many dot products a sum takes, whose last axis is padded to whole ones."""
-        return math.prod(runs[:-1]) * -(-runs[-1] // self.dot.depth)
+        return math.prod(runs[:-1]) * -(-runs[-1] // self.depth)
 
     def start(self, panel: Index) -> Index:
         return overlapped(panel, self.width, self.columns)

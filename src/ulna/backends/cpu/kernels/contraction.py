@@ -16,12 +16,11 @@ from ulna.backends.cpu.kernels.matrices import Matrices
 from ulna.backends.cpu.kernels.packing import (
     Packed,
     byte_offset,
-    in_steps,
     pack_constant,
     pack_now,
     widen,
 )
-from ulna.backends.cpu.kernels.summing import sum_tile
+from ulna.backends.cpu.kernels.summing import Ahead, sum_tile
 from ulna.backends.cpu.kernels.tiles import Tile, choose_tile
 from ulna.backends.cpu.target import Dot, Target
 from ulna.backends.cpu.vectors import Index, Pointer, Vector
@@ -36,7 +35,14 @@ BLOCK_BYTES = 96 * 1024
 def emit_contraction(kernel: Kernel, step: Step, core: Contraction) -> None:
     target, matrices = kernel.target, Matrices.of(step, core)
     weights, runs = matrices.constant_weights, matrices.summed.shape
-    tile = choose_tile(target, _dots(target, core, weights), matrices.rows, matrices.columns, runs)
+    tile = choose_tile(
+        target,
+        _dots(target, core, weights),
+        matrices.rows,
+        matrices.columns,
+        runs,
+        may_fold=weights is not None,
+    )
     cycles = math.prod(matrices.batch) * tile.cycles(matrices.rows, runs)
     if plan := winograd.quicker_plan(target, step, core, than=cycles):
         cycles = plan.cycles
@@ -64,16 +70,16 @@ class _Direct:
     ) -> None:
         self.kernel, self.matrices, self.tile, self.panels = kernel, matrices, tile, tile.panels
         core, runs, panels, dot = matrices.core, matrices.summed.shape, tile.panels, tile.panels.dot
-        self.panel_size = panels.steps(runs) * panels.width * dot.depth
+        self.panel_size = panels.size(runs)
         self.row_tiles = -(-matrices.rows // tile.rows)
         self.packed: Packed | None = None
         self.ones: Packed | None = None
         # The zero of `x` is folded into the bias where the weights are known.
         self.zero = core.zero if weights is None else 0
         if weights is not None:
-            self.packed = pack_constant(kernel, in_steps(weights, runs, dot.depth), panels)
+            self.packed = pack_constant(kernel, weights, runs, panels)
             if dot in kernel.target.byte_dots and self.packed.bias:
-                ones = np.ones(self.panel_size // panels.vectors, dot.weight)
+                ones = np.ones(self.panel_size // panels.registers, dot.weight)
                 self.ones = Packed(kernel.constant(ones))
         self.ending = Ending(kernel, matrices.step, core, panels, matrices.per_column, weights)
 
@@ -100,7 +106,8 @@ class _Direct:
                 rows, extra = dict(zip(matrices.step.views, others, strict=True)), self._row_sums(x)
                 with kernel.loop(0, count) as panel:
                     own = weights + panel * self.panel_size
-                    self._emit_tile(x, own, extra, rows, start + panel, number + panel)
+                    ahead = self._ahead(number + per_block + panel, tile)
+                    self._emit_tile(x, own, ahead, extra, rows, start + panel, number + panel)
 
     def _blocks(self) -> tuple[int, int]:
         """How many blocks the panels form, and how many panels each has."""
@@ -127,11 +134,19 @@ class _Direct:
             pack_now(kernel, self.matrices, self.panels, batch, start + panel, room + panel * size)
         return Packed(room)
 
+    def _ahead(self, number: Index, tile: Index) -> Ahead | None:
+        """This tile's share of a panel of the next block, which is still far from the core."""
+        if not self.packed or self.row_tiles == 1 or self._blocks()[0] == 1:
+            return None
+        share = -(-self.panel_size // self.row_tiles)
+        return self.packed.address + (number * self.panel_size + tile * share), share
+
     def _row_sums(self, x: Sequence[Pointer]) -> list[Vector] | None:
         """What each row's sums lack because its weights were shifted to fit a signed byte."""
         if not (self.ones and self.packed):
             return None
-        kernel, panels, dtype = self.kernel, self.panels, self.panels.dot.total
+        kernel, dtype = self.kernel, self.panels.dot.total
+        panels = replace(self.panels, vectors=1, columns=self.panels.lanes // self.panels.fold)
         zeros = [[kernel.number(0, dtype, panels.lanes)] for _ in x]
         sums = sum_tile(kernel, panels, zeros, x, self.matrices.summed, self.ones)
         return [total * kernel.parameter(self.packed.bias, dtype, total.lanes) for (total,) in sums]
@@ -140,6 +155,7 @@ class _Direct:
         self,
         x: Sequence[Pointer],
         weights: Packed,
+        ahead: Ahead | None,
         extra: Sequence[Vector] | None,
         rows: Mapping[View, Sequence[Pointer]],
         panel: Index,
@@ -150,7 +166,7 @@ class _Direct:
         starts = [
             [bias + extra[row] if extra else bias for bias in biases] for row in range(len(x))
         ]
-        sums = sum_tile(kernel, panels, starts, x, self.matrices.summed, weights, self.zero)
+        sums = sum_tile(kernel, panels, starts, x, self.matrices.summed, weights, self.zero, ahead)
         column = panels.start(panel)
 
         def locate(row: int, view: View) -> tuple[Pointer, int]:

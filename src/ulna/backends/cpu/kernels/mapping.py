@@ -2,20 +2,27 @@
 
 import math
 
+import numpy as np
+
 from ulna.backends.cpu.kernel import Kernel
 from ulna.backends.cpu.kernels.evaluation import (
+    evaluate,
     finish,
     fitting_lanes,
     locator,
     operations,
     overlapped,
 )
+from ulna.backends.cpu.vectors import Vector, join
+from ulna.graph import Shape
 from ulna.lower.numbers import FLOAT32
 from ulna.lower.primitives import Step
 from ulna.lower.views import merged_shape
 
 #: An axis of up to this many vectors is written out, to save a loop round so little work.
 SHORT_AXIS = 4
+#: The most vectors that are transposed together.
+TRANSPOSED_VECTORS = 8
 
 
 def emit_map(kernel: Kernel, step: Step) -> None:
@@ -26,6 +33,9 @@ def emit_map(kernel: Kernel, step: Step) -> None:
     lanes = fitting_lanes(size, native * (4 if cost < 4 else 2))
     if step.offset:
         _emit_scatter(kernel, step, shape, math.gcd(lanes, size))
+        return
+    if (axis := _dense_axis(step, shape)) is not None:
+        _emit_transposing(kernel, step, shape, axis)
         return
     count = -(-size // lanes)
     if count * cost > SHORT_AXIS * 8 or count > SHORT_AXIS:
@@ -41,7 +51,46 @@ def emit_map(kernel: Kernel, step: Step) -> None:
             finish(kernel, step, width, locator(kernel, shape, [*row, min(start, size - width)]))
 
 
-def _emit_scatter(kernel: Kernel, step: Step, shape: tuple[int, ...], lanes: int) -> None:
+def _dense_axis(step: Step, shape: Shape) -> int | None:
+    """An axis along which the largest input lies dense, if the output's last axis does not suit it."""
+    largest = max(step.value.views, key=lambda view: view.buffer.size, default=None)
+    source, out = largest and largest.reshape(shape), step.out.reshape(shape)
+    if not (source and out and out.strides[-1] == 1) or source.strides[-1] == 1:
+        return None
+    if source.strides[-1] == 0 and shape[-1] > 4:
+        return None
+    axes = (axis for axis, stride in enumerate(source.strides) if stride == 1 and shape[axis] >= 4)
+    return next(axes, None)
+
+
+def _emit_transposing(kernel: Kernel, step: Step, shape: Shape, axis: int) -> None:
+    """Compute a few vectors along `axis`, and transpose them in registers."""
+    lanes = fitting_lanes(shape[axis], kernel.target.lanes(FLOAT32))
+    count = shape[-1] if shape[-1] <= 4 else fitting_lanes(shape[-1], TRANSPOSED_VECTORS)
+    block = [lanes if other == axis else 1 for other in range(len(shape) - 1)] + [count]
+    with kernel.work([-(-size // side) for size, side in zip(shape, block, strict=True)]) as grid:
+        *corner, last = map(overlapped, grid, block, shape)
+        columns = [
+            evaluate(
+                kernel, step.value, lanes, locator(kernel, shape, [*corner, last + column], axis)
+            ).splat(lanes)
+            for column in range(count)
+        ]
+        address, stride = locator(kernel, shape, [*corner, last], axis)(step.out)
+        whole = _interleaved(columns)
+        for row, entries in enumerate([whole] if stride == count else whole.split(count)):
+            (address + row * stride).store(entries)
+
+
+def _interleaved(vectors: list[Vector]) -> Vector:
+    """The first lane of each, then the second of each, and so on. Pairs are quickest."""
+    if len(vectors) > 2 and len(vectors) % 2 == 0:
+        vectors = [_interleaved(vectors[::2]), _interleaved(vectors[1::2])]
+    lanes = np.arange(len(vectors) * vectors[0].lanes).reshape(len(vectors), -1)
+    return join(vectors).shuffle(lanes.T.ravel().tolist())
+
+
+def _emit_scatter(kernel: Kernel, step: Step, shape: Shape, lanes: int) -> None:
     """Each entry once and in order, on one thread, since several may go to one place."""
     assert step.offset
     reshaped = (view.reshape(shape) for view in step.offset.views)

@@ -19,15 +19,20 @@ def byte_offset(weights: Array) -> int | None:
     """A number whose subtraction brings all these integers into int8, if there is one."""
     if weights.dtype.kind == "f":
         return None
-    low, high = int(weights.min()), int(weights.max())
+    low, high = int(weights.min(initial=0)), int(weights.max(initial=0))
     return None if high - low > 255 else min(low + 128, 0) + max(high - 127, 0)
 
 
-def in_steps(weights: Array, runs: Sequence[int], depth: int) -> Array:
-    """`[..., steps, depth]` from `[..., *runs]`, where zeros fill up each run's last step."""
+def in_reading_order(weights: Array, runs: Sequence[int], panels: Panels) -> Array:
+    """`[..., panels, steps, columns, depth]` from `[..., columns, *runs]`, filled up with zeros."""
     outer = weights.shape[: weights.ndim - len(runs)]
-    filled = np.pad(weights, [(0, 0)] * (weights.ndim - 1) + [(0, -runs[-1] % depth)])
-    return filled.reshape(*outer, -1, depth)
+    if spare := -runs[-1] % panels.depth:
+        weights = np.pad(weights, [(0, 0)] * (weights.ndim - 1) + [(0, spare)])
+    steps = weights.reshape(*outer, -1, panels.depth)
+    if panels.fold == 1:
+        return panels.arrange(steps, -3).swapaxes(-3, -2)
+    columns = np.arange(panels.registers * panels.lanes // panels.fold)[None]
+    return np.asarray(steps.take(columns, -3, mode="clip")).swapaxes(-3, -2)
 
 
 @dataclass(frozen=True)
@@ -45,11 +50,12 @@ class Packed:
         return stored + kernel.parameter(self.bias, dtype, lanes) if self.bias else stored
 
 
-def pack_constant(kernel: Kernel, weights: Array, panels: Panels) -> Packed:
-    """Pack `[*batch, columns, steps, depth]`. Quantised weights take a byte each if they can."""
-    bias = byte_offset(weights)
-    stored = weights.astype(panels.dot.weight) if bias is None else (weights - bias).astype(INT8)
-    return Packed(kernel.constant(panels.arrange(stored, -3).swapaxes(-3, -2)), bias or 0)
+def pack_constant(kernel: Kernel, weights: Array, runs: Sequence[int], panels: Panels) -> Packed:
+    """Pack `[*batch, columns, *runs]`. Quantised weights take a byte each if they can."""
+    bias, ordered = byte_offset(weights), in_reading_order(weights, runs, panels)
+    if bias is None:
+        return Packed(kernel.constant(ordered.astype(panels.dot.weight, "C")))
+    return Packed(kernel.constant((ordered - bias).astype(INT8, "C")), bias)
 
 
 def widen(kernel: Kernel, packed: Packed, count: Index, panel_size: int, room: Pointer) -> Packed:

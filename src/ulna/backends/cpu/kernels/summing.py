@@ -1,7 +1,7 @@
 """The innermost loop of a matrix product: a tile of sums in registers."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import zip_longest
 from typing import TypeAlias
 
@@ -12,12 +12,14 @@ from ulna.backends.cpu.kernel import Kernel
 from ulna.backends.cpu.kernels.columns import Panels
 from ulna.backends.cpu.kernels.packing import Packed
 from ulna.backends.cpu.kernels.tiles import steps_per_load
-from ulna.backends.cpu.target import Dot
 from ulna.backends.cpu.vectors import Index, Pointer, Vector, join
+from ulna.lower.arena import ALIGNMENT
 from ulna.lower.views import View
 
 #: The vectors of sums of each row.
 Sums: TypeAlias = list[list[Vector]]
+#: Where some entries start that will soon be needed, and how many they are.
+Ahead: TypeAlias = tuple[Pointer, int]
 
 #: About how many multiply instructions the loop is unrolled to.
 UNROLLED_PRODUCTS = 48
@@ -31,27 +33,38 @@ def sum_tile(
     summed: View,
     weights: Packed,
     zero: int = 0,
+    ahead: Ahead | None = None,
 ) -> Sums:
     """`starts + (rows - zero) . weights`, where `summed` says how a row's entries lie."""
     dot, group = panels.dot, steps_per_load(panels)
-    sums = [[kernel.variable(start) for start in line] for line in _share_rows(starts, dot.rows)]
+    nothing = [[kernel.number(0, dot.total, panels.lanes)] * panels.registers] * len(rows)
+    first_values = nothing if panels.fold > 1 else _share_rows(starts, dot.rows)
+    sums = [[kernel.variable(start) for start in line] for line in first_values]
     size, (*runs, length) = panels.lanes * dot.depth // dot.rows, summed.shape
     steps = panels.steps([length])
-    weight_strides = View.dense(dot.weight, (*runs, steps, len(sums[0]) * size)).strides
+    step_strides = View.dense(dot.weight, (*runs, steps)).strides
 
-    def take(run: Sequence[Index], first: Index, count: int) -> None:
-        """Add `count` steps, for which each row is loaded once."""
-        place, loaded = offset([*run, first], (*summed.strides[:-1], dot.depth)), {}
-        own = weights + offset([*run, first], weight_strides)
+    def take(run: Sequence[Index], first: Index, count: int, entries: int) -> None:
+        """Add `count` steps, for which `entries` of each row are loaded at once."""
+        place = offset([*run, first], (*summed.strides[:-1], panels.depth))
+        number = offset([*run, first], step_strides)
+        own = weights + number * (len(sums[0]) * size)
+        if ahead:
+            _prefetch(ahead, number, count, panels.steps(summed.shape))
 
-        def entries(row: int, step: int) -> Vector:
-            if row not in loaded:
-                loaded[row] = _load_steps(rows[row] + place, count, dot, zero)
-            return loaded[row].shuffle([step] * (panels.lanes if dot.rows == 1 else 1))
+        @cache
+        def loaded(row: int) -> Vector:
+            return _load_steps(rows[row] + place, count, entries, panels, zero)
 
         def x(step: int, line: int) -> Vector:
-            shared = [entries(line * dot.rows + row, step) for row in range(dot.rows)]
-            return join(shared).bitcast(dot.x)
+            if dot.rows > 1:
+                return join([loaded(line * dot.rows + row) for row in range(dot.rows)]).bitcast(
+                    dot.x
+                )
+            own = range(
+                step * loaded(line).lanes // count, (step + 1) * loaded(line).lanes // count
+            )
+            return loaded(line).shuffle([*own] * (panels.lanes // panels.fold)).bitcast(dot.x)
 
         def weight(step: int, vector: int) -> Vector:
             return (own + (step * len(sums[0]) + vector) * size).load(kernel, size, dot.weight)
@@ -61,13 +74,42 @@ def sum_tile(
         else:
             _accumulate(panels, sums, partial(x, 0), partial(weight, 0))
 
+    # Integers may be read past a run's end, as their weights are zero. A float there might be NaN.
+    pieces, rest = divmod(
+        length if dot.total.kind == "f" else steps * panels.depth, group * panels.depth
+    )
     unroll = max(UNROLLED_PRODUCTS // (len(sums) * len(sums[0]) * group), 1)
     for run in kernel.every(runs, unroll // -(-steps // group)):
-        for piece in kernel.each(steps // group, unroll):
-            take(run, piece * group, group)
-        if steps % group:
-            take(run, steps - steps % group, steps % group)
-    return _part_rows([[total.get() for total in line] for line in sums], dot.rows)
+        for piece in kernel.each(pieces, unroll):
+            take(run, piece * group, group, group * panels.depth)
+        if rest:
+            take(run, pieces * group, steps - pieces * group, rest)
+    totals = [[total.get() for total in line] for line in sums]
+    if panels.fold == 1:
+        return _part_rows(totals, dot.rows)
+    return [
+        [total + start for total, start in zip(_unfold(panels, line), first, strict=True)]
+        for line, first in zip(totals, starts, strict=True)
+    ]
+
+
+def _prefetch(ahead: Ahead, step: Index, count: int, steps: int) -> None:
+    """The part of `ahead` that falls to `count` steps. Asking for it all at once would stall."""
+    start, entries = ahead
+    stride, line = -(-entries // steps), ALIGNMENT // start.dtype.itemsize
+    for entry in range(0, count * stride, line):
+        (start + (step * stride + entry)).prefetch()
+
+
+def _unfold(panels: Panels, registers: list[Vector]) -> list[Vector]:
+    """Add up the lanes of each column, and put the columns in the panel's order."""
+    for _ in range(panels.fold.bit_length() - 1):
+        pairs = zip_longest(registers[::2], registers[1::2], fillvalue=registers[-1])
+        even, odd = (range(start, 2 * panels.lanes, 2) for start in (0, 1))
+        registers = [
+            first.shuffle(even, second) + first.shuffle(odd, second) for first, second in pairs
+        ]
+    return join(registers).shuffle(panels.order).split(panels.lanes)
 
 
 def _accumulate(
@@ -117,12 +159,14 @@ def _accumulate_by_lane(
             totals[vector].set(panels.add(totals[vector].get(), entry, weight))
 
 
-def _load_steps(address: Pointer, count: int, dot: Dot, zero: int) -> Vector:
-    """A lane for each step, which holds all of its entries as one number."""
-    whole = dot.x if dot.depth == 1 else np.dtype(f"i{dot.depth * dot.x.itemsize}")
-    if address.dtype == dot.x and not zero:  # LLVM multiplies by a lane only if loaded like this.
-        return address.to(whole).load(count)
-    return (address.load(count * dot.depth).cast(dot.x) - zero).bitcast(whole)
+def _load_steps(address: Pointer, count: int, entries: int, panels: Panels, zero: int) -> Vector:
+    """A row's entries for `count` steps. Those of one step move as one number, if they fit one."""
+    dtype, size = panels.dot.x, panels.depth * panels.dot.x.itemsize
+    whole = dtype if panels.depth == 1 or size > 8 else np.dtype(f"i{size}")
+    if address.dtype == dtype and not zero and entries == count * panels.depth:
+        # LLVM multiplies by a lane only if it was loaded like this.
+        return address.to(whole).load(count * size // whole.itemsize)
+    return (address.load(entries).cast(dtype) - zero).resize(count * panels.depth).bitcast(whole)
 
 
 def _exchange_halves(first: Vector, second: Vector) -> list[Vector]:

@@ -1,7 +1,7 @@
 """The register tile of a matrix product, and the model of cost that sizes it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ulna.backends.cpu.kernels.columns import Panels
 from ulna.backends.cpu.target import Dot, Target
@@ -12,6 +12,8 @@ LOADS, LATENCY = 2, 4
 MOST_ROWS = 8
 #: With fewer rows than this, a product is bound by reading its weights.
 FEW_ROWS = 4
+#: Weights past this size come from the second-level cache, at so many bytes a cycle.
+FIRST_LEVEL_BYTES, SECOND_LEVEL_RATE = 20 * 1024, 20
 #: A multiple of every height of a tile.
 _MANY_ROWS = 840
 
@@ -25,7 +27,7 @@ class Tile:
     def registers(self) -> tuple[int, int]:
         """How many registers of sums lie down the tile, and how many across."""
         shared = self.panels.dot.rows
-        return self.rows // shared, self.panels.vectors * shared
+        return self.rows // shared, self.panels.registers * shared
 
     @property
     def fits(self) -> bool:
@@ -41,8 +43,11 @@ class Tile:
         chained = LATENCY if dot.accumulates else 1
         waiting = loads / (LOADS if panels.target.in_order else 16)
         step = max(down * across * dot.cycles, loads / LOADS, chained) + waiting
+        if panels.count * panels.size(runs) * dot.weight.itemsize > FIRST_LEVEL_BYTES:
+            step = max(step, across * panels.target.vector_bytes / SECOND_LEVEL_RATE)
         packs = panels.vectors % 2 * (dot.total.kind != "f")
-        ending = self.rows * (panels.vectors * dot.rows + packs) * 1.5 + 8
+        unfolding = (panels.fold > 1) * (panels.registers + panels.fold.bit_length())
+        ending = self.rows * (panels.vectors * dot.rows + packs + unfolding) * 1.5 + 8
         return -(-rows // self.rows) * panels.count * (panels.steps(runs) * step + ending)
 
 
@@ -53,7 +58,12 @@ def steps_per_load(panels: Panels) -> int:
 
 
 def choose_tile(
-    target: Target, dots: Sequence[Dot], rows: int, columns: int, runs: Sequence[int]
+    target: Target,
+    dots: Sequence[Dot],
+    rows: int,
+    columns: int,
+    runs: Sequence[int],
+    may_fold: bool = True,
 ) -> Tile:
     """The quickest tile that fits the registers.
 
@@ -73,4 +83,12 @@ def choose_tile(
         for dot in dots
         for vectors in range(1, min(-(-columns // target.lanes(dot.total)), 8) + 1)
     ]
+    if may_fold and not target.by_lane:
+        whole = [each for each in choices if each.count == 1]
+        folded = (replace(each, fold=1 << power) for each in whole for power in range(1, 5))
+        choices += [
+            each
+            for each in folded
+            if each.registers < min(each.vectors * each.fold, 8) and each.fold <= each.lanes
+        ]
     return best(rows, choices if rows < FEW_ROWS else [best(_MANY_ROWS, choices).panels])

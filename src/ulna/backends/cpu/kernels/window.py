@@ -1,7 +1,8 @@
-"""The window primitive: a depthwise convolution, by runs of pixels summed in registers."""
+"""The window primitive: a depthwise convolution, by patches of pixels summed in registers."""
 
 import math
-from functools import partial
+from collections import defaultdict
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -10,70 +11,101 @@ from ulna.backends.cpu.function import offset
 from ulna.backends.cpu.kernel import Kernel
 from ulna.backends.cpu.kernels.columns import Ending, Panels, word_dot
 from ulna.backends.cpu.kernels.evaluation import locator, operations, overlapped
-from ulna.backends.cpu.vectors import Pointer, Vector
+from ulna.backends.cpu.target import Target
+from ulna.backends.cpu.vectors import Index, Pointer, Vector
+from ulna.graph import Array, Shape
 from ulna.lower.numbers import INT32
 from ulna.lower.primitives import Step, Window
 
 #: The taps that one dot product takes. A tap of `~n` is tap n again, with a weight of zero.
 Group: TypeAlias = tuple[int, ...]
+#: One dot product: the offsets of its inputs, the pixel that gains it, and its group's number.
+Use: TypeAlias = tuple[tuple[int, ...], tuple[int, int], int]
 
-#: The most multiply instructions in a tile, which is written out in full.
-LARGEST_TILE = 256
+#: The most multiply instructions in a patch, which is written out in full.
+LARGEST_PATCH = 200
+#: What it costs to put several pixels in a vector, whose neighbours then share fewer loads.
+MERGING_COST = 1.2
+
+
+@dataclass(frozen=True)
+class _Image:
+    """The step as `[..., rows, pixels, channels]`, with the input's offset for each tap."""
+
+    shape: Shape
+    strides: Shape
+    taps: list[int]
+    #: How many taps lie in a row of the window.
+    width: int
+    #: How many of the step's pixels count as one.
+    merged: int = 1
+
+    @staticmethod
+    def of(step: Step, core: Window) -> "_Image":
+        *pixels, channels = step.out.shape
+        rank = len(pixels) + 1
+        axis = max((axis for axis, size in enumerate(pixels) if size > 1), default=rank - 2)
+        window = core.x.shape[rank:]
+        return _Image(
+            (1, *pixels[: axis + 1], channels),
+            (0, *core.x.strides[: axis + 1], 1),
+            [int(np.dot(tap, core.x.strides[rank:])) for tap in np.ndindex(window)],
+            math.prod(window[max(axis - 1, 0) :]),
+        )
+
+    def filling(self, width: int, step: Step) -> "_Image":
+        """With neighbouring pixels as further channels, if few channels would waste lanes."""
+        *outer, pixels, channels = self.shape
+        choices = {-(-channels // width) / MERGING_COST: self}
+        for count in 2, 4:
+            shape = (*outer, pixels // count, channels * count)
+            is_dense = self.strides[-2] == channels and pixels % count == 0
+            if is_dense and all(view.reshape(shape) for view in step.views):
+                strides = (*self.strides[:-2], shape[-1], 1)
+                merged = replace(self, shape=shape, strides=strides, merged=count)
+                choices.setdefault(-(-shape[-1] // width) / count, merged)
+        return choices[min(choices)]
 
 
 def emit_window(kernel: Kernel, step: Step, core: Window) -> None:
-    *pixels, channels = shape = step.out.shape
-    dot, rank = word_dot(kernel.target, core), len(shape)
-    panels = Panels(kernel.target, dot, channels, vectors=2 if dot.total == INT32 else 1)
-    axis = max((axis for axis, size in enumerate(pixels) if size > 1), default=rank - 2)
-    window = core.x.shape[rank:]
-    taps = [int(np.dot(tap, core.x.strides[rank:])) for tap in np.ndindex(window)]
-    lines = _group_taps(len(taps), math.prod(window[max(axis - 1, 0) :]), dot.depth)
-    groups = [group for line in lines for group in line]
-    length = _run_length(pixels[axis], panels, len(groups))
-    kernel.cycles = (
-        math.prod(shape) / panels.lanes * (len(groups) * 1.5 + operations(step.value)) / 2
-    )
+    image = _Image.of(step, core).filling(_panels(kernel.target, core, 1 << 16).width, step)
+    *outer, height, length, channels = image.shape
+    panels = _panels(kernel.target, core, channels)
+    lines = _group_taps(len(image.taps), image.width, panels.dot.depth)
+    groups = np.array([group for line in lines for group in line])
+    patch = _choose_patch(image, lines, panels)
+    vectors = math.prod(image.shape[:-1]) * panels.count * panels.vectors
+    kernel.cycles = vectors * (len(groups) * 1.5 + operations(step.value)) / 2
 
-    filters = core.weights.array[(0,) * (rank - 1)].reshape(channels, -1)
-    grouped = np.where(np.array(groups) >= 0, filters[:, np.array(groups)], 0)
-    weights = kernel.constant(panels.arrange(grouped.astype(dot.weight), 0).swapaxes(1, 2))
-    per_column = partial(np.broadcast_to, shape=channels)
+    def per_column(values: Array) -> Array:
+        return np.tile(np.broadcast_to(values, step.out.shape[-1]), image.merged)
+
+    filters = core.weights.array[(0,) * (len(step.out.shape) - 1)].reshape(-1, len(image.taps))
+    filters = np.tile(filters, (image.merged, 1))
+    grouped = np.where(groups >= 0, filters[:, groups], 0).astype(panels.dot.weight)
+    weights = kernel.constant(panels.arrange(grouped, 0).swapaxes(1, 2))
     ending = Ending(kernel, step, core, panels, per_column, filters)
 
-    with (
-        kernel.work([*pixels[:axis], -(-pixels[axis] // length)]) as (*row, run),
-        kernel.loop(0, panels.count) as panel,
-    ):
-        first, rest = (
-            overlapped(run, length, pixels[axis]),
-            [*[0] * (rank - axis - 2), panels.start(panel)],
-        )
-        reader = _Reader(
-            kernel.pointer(core.x) + offset([*row, first, *rest], core.x.strides), panels
-        )
-        sums = [ending.biases(panel) for _ in range(length)]
-        own = weights + panel * (len(groups) * panels.width * dot.depth)
-        for line in lines:
-            # In order of input, so that each is used up while it is in a register.
-            uses = sorted(
-                (
-                    tuple(taps[max(tap, ~tap)] + pixel * core.x.strides[axis] for tap in group),
-                    pixel,
-                    groups.index(group),
-                )
-                for pixel in range(length)
-                for group in line
-            )
-            for places, pixel, number in uses:
-                for vector, x in enumerate(reader.interleaved(places)):
-                    start = (number * panels.vectors + vector) * panels.lanes * dot.depth
-                    sums[pixel][vector] = panels.add(
-                        sums[pixel][vector], x, (own + start).load(x.lanes)
-                    )
-        for pixel, totals in enumerate(sums):
-            locate = locator(kernel, shape, [*row, first + pixel, *rest])
-            ending.finish(totals, panel, locate)
+    grid = [*outer, -(-height // patch[0]), -(-length // patch[1])]
+    with kernel.work(grid) as (*place, down, across), kernel.loop(0, panels.count) as panel:
+        top, left = overlapped(down, patch[0], height), overlapped(across, patch[1], length)
+        column = panels.start(panel)
+        corner = kernel.pointer(core.x) + offset([*place, top, left, column], image.strides)
+        own = weights + panel * (groups.size * panels.width)
+        passes, holds = _passes(image, lines, patch), _holds_weights(panels, image.width)
+        sums = _sum_patch(panels, passes, corner, own, ending.biases(panel), holds)
+        for (row, pixel), totals in sorted(sums.items()):
+            pixel_at: list[Index] = [*place, top + row, left + pixel, column]
+            ending.finish(totals, panel, locator(kernel, image.shape, pixel_at))
+
+
+def _panels(target: Target, core: Window, channels: int) -> Panels:
+    """One register of floats or of 16-bit codes, which is no wider than the channels need."""
+    dot = word_dot(target, core)
+    panels, narrower = Panels(target, dot, channels, 1 + (dot.total == INT32)), target.narrowed()
+    return (
+        _panels(narrower, core, channels) if narrower and 2 * channels <= panels.width else panels
+    )
 
 
 def _group_taps(count: int, width: int, depth: int) -> list[list[Group]]:
@@ -95,11 +127,78 @@ def _group_taps(count: int, width: int, depth: int) -> list[list[Group]]:
     return lines
 
 
-def _run_length(size: int, panels: Panels, groups: int) -> int:
-    """How many pixels a tile takes: a run that divides the row well, and whose sums fit."""
-    room = (panels.target.registers - 4 - 2 * (panels.vectors - 1)) // panels.vectors
-    most = max(min(size, room, LARGEST_TILE // (groups * panels.vectors)), 1)
-    return min(range(most, 0, -1), key=lambda length: -(-size // length) * (length + 1))
+def _choose_patch(image: _Image, lines: list[list[Group]], panels: Panels) -> tuple[int, int]:
+    """The rows and pixels of a patch: one that divides the image well, and whose sums fit."""
+    height, length = image.shape[-3:-1]
+    products = sum(map(len, lines)) * panels.vectors
+
+    def longest(rows: int) -> int:
+        held = min(rows, len(lines)) * image.width + 2 if _holds_weights(panels, image.width) else 6
+        room = (panels.target.registers - held) // panels.vectors
+        return min(length, min(room, LARGEST_PATCH // products) // rows)
+
+    def cycles(patch: tuple[int, int]) -> float:
+        starts = {
+            image.taps[max(line[0])] + row * image.strides[-3]
+            for line in lines
+            for row in range(patch[0])
+        }
+        along = {
+            tap + pixel * image.strides[-2]
+            for tap in image.taps[: image.width]
+            for pixel in range(patch[1])
+        }
+        loads = len(starts) * len(along) + patch[0] * products / 2
+        return (
+            -(-height // patch[0])
+            * -(-length // patch[1])
+            * (math.prod(patch) * products / 2 + loads)
+        )
+
+    # Only floats are bound by their loads, which taller patches save.
+    heights = range(1, min(height, 3 if panels.dot.depth == 1 else 1) + 1)
+    patches = [(rows, pixels) for rows in heights for pixels in range(1, longest(rows) + 1)]
+    return min(patches, key=cycles, default=(1, 1))
+
+
+def _holds_weights(panels: Panels, width: int) -> bool:
+    """Whether a row of the window's weights stays in registers while it is used."""
+    return panels.vectors == 1 and width <= panels.target.registers // 2
+
+
+def _passes(image: _Image, lines: list[list[Group]], patch: tuple[int, int]) -> list[list[Use]]:
+    """The dot products for each row of input, in an order that uses each input up at once."""
+    passes, number = defaultdict(list), 0
+    for line in lines:
+        for group in line:
+            for row, pixel in np.ndindex(patch):
+                start = row * image.strides[-3]
+                moved = start + pixel * image.strides[-2]
+                places = tuple(image.taps[max(tap, ~tap)] + moved for tap in group)
+                passes[start + image.taps[max(line[0])]].append((places, (row, pixel), number))
+            number += 1
+    return [sorted(passes[start]) for start in sorted(passes)]
+
+
+def _sum_patch(
+    panels: Panels,
+    passes: list[list[Use]],
+    corner: Pointer,
+    weights: Pointer,
+    biases: list[Vector],
+    holds: bool,
+) -> dict[tuple[int, int], list[Vector]]:
+    reader = _Reader(corner, panels)
+    sums = {pixel: list(biases) for uses in passes for _, pixel, _ in uses}
+    for uses in passes:
+        held: dict[int, Vector] = {}
+        for places, pixel, number in uses:
+            for vector, x in enumerate(reader.interleaved(places)):
+                start = (number * panels.vectors + vector) * x.lanes
+                if start not in held or not holds:
+                    held[start] = (weights + start).load(x.lanes)
+                sums[pixel][vector] = panels.add(sums[pixel][vector], x, held[start])
+    return sums
 
 
 class _Reader:

@@ -16,7 +16,7 @@ from ulna.backends.cpu.function import at_most, offset, unravel
 from ulna.backends.cpu.kernel import Kernel
 from ulna.backends.cpu.kernels.columns import Ending, word_dot
 from ulna.backends.cpu.kernels.evaluation import fitting_lanes, locator, overlapped
-from ulna.backends.cpu.kernels.packing import Packed, in_steps
+from ulna.backends.cpu.kernels.packing import Packed, in_reading_order
 from ulna.backends.cpu.kernels.summing import sum_tile
 from ulna.backends.cpu.kernels.tiles import FEW_ROWS, Tile, choose_tile
 from ulna.backends.cpu.target import Target
@@ -178,10 +178,8 @@ class _Winograd:
         self.kernel, self.step, self.core, self.plan = kernel, step, core, plan
         self.panels, self.side = panels, side = plan.tile.panels, plan.scheme.size + 2
         dot, depth, self.points = panels.dot, core.x.shape[-1], side * side
-        filters = in_steps(
-            _transformed_filters(core, plan.scheme).astype(dot.weight), [depth], dot.depth
-        )
-        self.weights = kernel.constant(panels.arrange(filters, 1).transpose(1, 0, 3, 2, 4))
+        filters = _transformed_filters(core, plan.scheme).astype(dot.weight)
+        self.weights = kernel.constant(in_reading_order(filters, [depth], panels).swapaxes(0, 1))
 
         def per_column(values: Array) -> Array:
             return np.broadcast_to(values, step.out.shape[-2:])[0]
@@ -238,12 +236,16 @@ class _Winograd:
     def _multiply(self, panel: Index, point: Index, first_row: Index) -> None:
         kernel, panels, depth = self.kernel, self.panels, self.core.x.shape[-1]
         rows, zero = range(self.plan.tile.rows), kernel.number(0, panels.dot.total, panels.lanes)
-        size = panels.steps([depth]) * panels.width * panels.dot.depth
+        size = panels.size([depth])
         weights = Packed(self.weights + (panel * self.points + point) * size)
         inputs = self.inputs + first_row * self.input_stride + point * depth
         x = [inputs + row * self.input_stride for row in rows]
         starts = [[zero] * panels.vectors for _ in rows]
-        sums = sum_tile(kernel, panels, starts, x, View.dense(inputs.dtype, (depth,)), weights)
+        share = -(-size // self.plan.per_block)
+        ahead = weights.address + (size + first_row // len(rows) * share), share
+        is_far = size * self.points * panels.count * weights.address.dtype.itemsize > CACHED_BYTES
+        summed = View.dense(inputs.dtype, (depth,))
+        sums = sum_tile(kernel, panels, starts, x, summed, weights, 0, ahead if is_far else None)
         room = self.sums + first_row * self.sum_stride + point * panels.width
         for row, totals in enumerate(sums):
             for vector, total in enumerate(totals):
