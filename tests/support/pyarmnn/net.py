@@ -32,7 +32,7 @@ class Net:
         return self.tensor((count,), dtype="int32", steps=(STEPS[self.dtype][0] ** 2, 0))
 
     def input(self, shape, *limits, **options):
-        tensor, number = self.tensor(shape, *limits, **options), 10 - len(self.inputs)
+        tensor, number = self.tensor(shape, *limits, **options), len(self.inputs)
         self.inputs.append((number, tensor))
         slot = self.network.AddInputLayer(number).GetOutputSlot(0)
         slot.SetTensorInfo(tensor.GetInfo())
@@ -61,13 +61,16 @@ class Net:
             slot.SetTensorInfo(self.info(info) if isinstance(info, tuple) else info)
         return slots
 
-    def run(self, slots, backends=("CpuAcc", "CpuRef"), options=None):
+    def finish(self, slots):
         for number, slot in enumerate(slots):
             slot.Connect(self.network.AddOutputLayer(number).GetInputSlot(0))
+
+    def run(self, slots, backends=("CpuAcc", "CpuRef"), options=None):
+        self.finish(slots)
         runtime, network = load(self.ann, self.network, backends, options)
         bindings = [(at, runtime.GetOutputTensorInfo(network, at)) for at in range(len(slots))]
         outputs = self.ann.make_output_tensors(bindings)
-        runtime.EnqueueWorkload(network, self.inputs, outputs)
+        runtime.EnqueueWorkload(network, self.inputs[::-1], outputs)  # They go by their ids.
         return [array.copy() for array in self.ann.workload_tensors_to_ndarray(outputs)]
 
 

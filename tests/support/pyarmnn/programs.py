@@ -82,7 +82,8 @@ def surface(ann):
         elif isinstance(thing, type):
             made = (
                 thing()
-                if re.search("(Descriptor|Params|Options|Properties)$", name) and name != "BackendOptions"
+                if re.search("(Descriptor|Params|Options|Properties)$", name)
+                and name != "BackendOptions"
                 else None
             )
             for member in dir(thing if made is None else made):
@@ -169,7 +170,7 @@ ann.PermutationVector([0, 1])
 ann.CreateDescriptorForConcatenation([shape, shape], 1).GetViewOrigin(1)
 ann.CreateDescriptorForConcatenation([shape, ann.TensorShape((3, 4))], 0)
 ann.ConcatDescriptor(2, 2).SetViewOriginCoord(5, 0, 1)
-ann.SplitterDescriptor(3, 2).GetViewSizes(0), ann.SplitterDescriptor(3).GetOrigins().GetNumViews()
+ann.SplitterDescriptor(2, 2).GetViewSizes(0), ann.SplitterDescriptor(3).GetOrigins().GetNumViews()
 [(sliced.GetStartForAxis(shape, axis), sliced.GetStopForAxis(shape, axis, 1)) for axis in (0, 1)]
 """.strip().splitlines()
 

@@ -5,7 +5,7 @@
 from ulna.compat.pyarmnn import constants, descriptors
 from ulna.compat.pyarmnn.descriptors import CreateDescriptorForConcatenation
 from ulna.compat.pyarmnn.fields import PermutationVector
-from ulna.compat.pyarmnn.network import IConnectableLayer, IInputSlot, INetwork, IOutputSlot
+from ulna.compat.pyarmnn.network import INetwork
 from ulna.compat.pyarmnn.optimize import IOptimizedNetwork, Optimize
 from ulna.compat.pyarmnn.options import (
     BackendId,
@@ -20,6 +20,7 @@ from ulna.compat.pyarmnn.options import (
 from ulna.compat.pyarmnn.parsers import IDeserializer, IOnnxParser, ITfLiteParser
 from ulna.compat.pyarmnn.profiler import IProfiler, ProfilerData, get_profiling_data
 from ulna.compat.pyarmnn.runtime import IRuntime
+from ulna.compat.pyarmnn.slots import IConnectableLayer, IInputSlot, IOutputSlot
 from ulna.compat.pyarmnn.tensor_info import TensorInfo, TensorShape
 from ulna.compat.pyarmnn.tensors import (
     ConstTensor,

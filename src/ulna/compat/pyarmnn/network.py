@@ -1,113 +1,21 @@
 """A network that is built by adding layers and connecting their slots."""
 
-# ruff: noqa: N802, N803
-
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from ulna.compat.pyarmnn.descriptors import CLASSES
+from ulna.compat.pyarmnn.ends import Bound, bind
 from ulna.compat.pyarmnn.errors import expect, integer, warn
-from ulna.compat.pyarmnn.tensor_info import TensorInfo, to_info
+from ulna.compat.pyarmnn.slots import IConnectableLayer, IOutputSlot
+from ulna.compat.pyarmnn.tensor_info import to_info
 from ulna.compat.pyarmnn.tensors import ConstTensor, shaped
 from ulna.formats.armnn.layers import KINDS, Kind
 from ulna.formats.armnn.network import ArmLayer, Link, to_graph
-from ulna.formats.armnn.tensors import Stored, from_old_depthwise
-from ulna.graph import Graph, ModelError, require
-
-_GUIDS = itertools.count(1)
-
-
-class IInputSlot:
-    def __init__(self) -> None:
-        self._source: IOutputSlot | None = None
-
-    def GetConnection(self) -> IOutputSlot | None:
-        return self._source
-
-
-class IOutputSlot:
-    def __init__(self, owner: IConnectableLayer, index: int) -> None:
-        self._owner, self._index = owner, index
-        self._info: TensorInfo | None = None
-        self._readers: list[IInputSlot] = []
-
-    def Connect(self, destination: IInputSlot) -> int:
-        if expect(destination, IInputSlot, "the destination")._source is not None:
-            raise RuntimeError("the input slot is connected already; disconnect it first")
-        destination._source = self
-        self._readers.append(destination)
-        return len(self._readers) - 1
-
-    def Disconnect(self, slot: IInputSlot) -> None:
-        if expect(slot, IInputSlot, "the slot") in self._readers:
-            self._readers.remove(slot)
-            slot._source = None
-
-    def SetTensorInfo(self, tensorInfo: TensorInfo) -> None:
-        self._info = TensorInfo(expect(tensorInfo, TensorInfo, "the description"))
-
-    def GetTensorInfo(self) -> TensorInfo:
-        return self._info or TensorInfo()
-
-    def IsTensorInfoSet(self) -> bool:
-        return self._info is not None
-
-    def GetNumConnections(self) -> int:
-        return len(self._readers)
-
-    def GetConnection(self, index: int) -> IInputSlot:
-        return self._readers[_index(index, len(self), "connection", RuntimeError)]
-
-    def CalculateIndexOnOwner(self) -> int:
-        return self._index
-
-    def GetOwningLayerGuid(self) -> int:
-        return self._owner.GetGuid()
-
-    def __len__(self) -> int:
-        return len(self._readers)
-
-    def __getitem__(self, index: int) -> IInputSlot:
-        return self._readers[_index(index, len(self), "connection", ValueError)]
-
-    def __iter__(self) -> Iterator[IInputSlot]:
-        return iter(self._readers)
-
-
-def _index(index: int, count: int, of: str, error: type[Exception] = RuntimeError) -> int:
-    if integer(index, "the index") >= count:
-        raise error(f"there is no {of} {index} among {count}")
-    return index
-
-
-class IConnectableLayer:
-    def __init__(self, layer: ArmLayer, has_new_weights: bool) -> None:
-        inputs, outputs = layer.kind.slots(layer.descriptor, layer.held)
-        self._layer, self._guid, self._has_new_weights = layer, next(_GUIDS), has_new_weights
-        self._inputs = [IInputSlot() for _ in range(inputs)]
-        self._outputs = [IOutputSlot(self, index) for index in range(outputs)]
-
-    def GetName(self) -> str:
-        return self._layer.name
-
-    def GetGuid(self) -> int:
-        return self._guid
-
-    def GetNumInputSlots(self) -> int:
-        return len(self._inputs)
-
-    def GetNumOutputSlots(self) -> int:
-        return len(self._outputs)
-
-    def GetInputSlot(self, index: int) -> IInputSlot:
-        return self._inputs[_index(index, len(self._inputs), "input slot")]
-
-    def GetOutputSlot(self, index: int) -> IOutputSlot:
-        return self._outputs[_index(index, len(self._outputs), "output slot")]
+from ulna.formats.armnn.tensors import Info, Stored, from_old_depthwise
+from ulna.graph import ModelError
 
 
 class INetwork:
@@ -115,8 +23,7 @@ class INetwork:
 
     def __init__(self) -> None:
         self._layers: list[IConnectableLayer] = []
-        #: What a parser has read, and copies of its ends with their ids and their fixed shapes.
-        self._parsed = self._ends = Graph((), ())
+        self._parsed: Bound | None = None
 
     def _add(self, kind: Kind, name: str, given: dict[str, Any]) -> IConnectableLayer:
         layer = ArmLayer(kind, name)
@@ -145,38 +52,34 @@ class INetwork:
         )
         return self._layers[-1]
 
-    def _graphs(self, infer: bool) -> tuple[Graph, Graph]:
-        """The network as it is connected now, and its ends."""
-        if self._parsed.outputs:
-            if self._layers:
-                raise ModelError("layers cannot be added to a parsed network")
-            return self._parsed, self._ends
+    def _bind(self, infer: bool) -> Bound:
+        if self._parsed and self._layers:
+            raise ModelError("layers cannot be added to a parsed network")
+        return self._parsed or bind(to_graph(self._connected(infer)))
+
+    def _connected(self, infer: bool) -> list[ArmLayer]:
+        """Copies of the layers, as they are connected and described now."""
         layers = {each: replace(each._layer, held=dict(each._layer.held)) for each in self._layers}
         for each, layer in layers.items():
-            layer.outputs = [slot._info and to_info(slot._info) for slot in each._outputs]
             layer.inputs = [_link(slot._source, layers) for slot in each._inputs]
-            for slot, info in zip(each._outputs, layer.outputs, strict=True):
-                if slot._readers and not (infer or (info and info.shape)):
-                    raise ModelError(
-                        f"its output slot {slot._index} has no TensorInfo with a shape",
-                        "set one, or use ShapeInferenceMethod_InferAndValidate",
-                        f"{layer.kind.name} {layer.name!r}",
-                    )
-            if (
-                layer.kind.name == "Softmax"
-                and (info := layer.outputs[0])
-                and info.type == "QAsymmU8"
-            ):
-                layer.outputs[0] = replace(
-                    info, scales=(2**-8,), offset=0
-                )  # As Arm NN overrules it.
+            layer.outputs = [_described(slot, infer) for slot in each._outputs]
         for each, layer in layers.items():
             if layer.kind.name == "DepthwiseConvolution2d" and not each._has_new_weights:
                 _update_depthwise(layer)
-        built = to_graph(list(layers.values()))
-        for value in built.outputs:
-            require(value.known_shape is not None, f"the shape of {value.name!r} depends on data")
-        return built, built
+        return list(layers.values())
+
+
+def _described(slot: IOutputSlot, infer: bool) -> Info | None:
+    info, layer = slot._info and to_info(slot._info), slot._owner._layer
+    if slot._readers and not (infer or (info and info.shape)):
+        raise ModelError(
+            f"its output slot {slot._index} has no TensorInfo with a shape",
+            "set one, or use ShapeInferenceMethod_InferAndValidate",
+            f"{layer.kind.name} {layer.name!r}",
+        )
+    if info and (layer.kind.name, info.type) == ("Softmax", "QAsymmU8"):
+        return replace(info, scales=(2**-8,), offset=0)  # Arm NN overrules it too.
+    return info
 
 
 def _link(source: IOutputSlot | None, layers: dict[IConnectableLayer, ArmLayer]) -> Link | None:

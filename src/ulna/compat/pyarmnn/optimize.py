@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ulna.backends import Backend
+from ulna.compat.pyarmnn.ends import Bound
 from ulna.compat.pyarmnn.errors import as_runtime_error, expect
 from ulna.compat.pyarmnn.network import INetwork
 from ulna.compat.pyarmnn.options import (
@@ -18,7 +19,7 @@ from ulna.compat.pyarmnn.options import (
     start,
 )
 from ulna.formats.files import write_atomically
-from ulna.graph import Array, Graph, Layer, TensorInfo
+from ulna.graph import Array, Layer, TensorInfo
 from ulna.runtime.network import Network, compile
 from ulna.runtime.timing import Listener
 
@@ -27,21 +28,20 @@ _MODEL_OPTIONS = {"FastMathEnabled": "fast_math", "NumberOfThreads": "threads"}
 
 
 class IOptimizedNetwork:
-    def __init__(self, graph: Graph, ends: Graph, arguments: dict[str, Any]) -> None:
-        self._graph, self._ends, self._arguments = graph, ends, arguments
+    def __init__(self, bound: Bound, arguments: dict[str, Any]) -> None:
+        self._bound, self._arguments = bound, arguments
         self._network = self._compile()
         self._is_loaded = False
 
     def _compile(self, timing: Listener | None = None) -> Network:
-        pairs = zip(self._graph.inputs, self._ends.inputs, strict=True)
-        shapes = {old.name: new.shape for old, new in pairs if old.known_shape != new.shape}
-        return compile(self._graph, shapes=shapes, timing=timing, **self._arguments)
+        shapes = {end.name: end.value.shape for end in self._bound.inputs}
+        return compile(self._bound.graph, shapes=shapes, timing=timing, **self._arguments)
 
     def SerializeToDot(self, fileName: str) -> None:
         from ulna.diagnostics.dot import dot  # Running a network does not need it.
 
         with as_runtime_error():
-            text = dot(self._network, [value.shape for value in self._ends.inputs])
+            text = dot(self._network, [end.value.shape for end in self._bound.inputs])
             write_atomically(Path(fileName), text.encode())
 
 
@@ -61,9 +61,9 @@ def Optimize(
         raise RuntimeError(f"none of the backends {names} is here; choose from {deviceSpec}")
     arguments, messages = _arguments(options, backends)
     with as_runtime_error():
-        graph, ends = network._graphs(infer=bool(options.m_shapeInferenceMethod))
-        optimized = IOptimizedNetwork(graph, ends, arguments)
-    if graph.state:
+        bound = network._bind(infer=bool(options.m_shapeInferenceMethod))
+        optimized = IOptimizedNetwork(bound, arguments)
+    if bound.graph.state:
         messages.append("WARNING: as in Arm NN, each run starts from the model's initial state")
     messages += [
         f"WARNING: Layer {record.layer!r} of type {record.op} is not supported on requested "

@@ -13,20 +13,20 @@ from typing import Any
 import numpy as np
 
 from ulna.backends import Timing
+from ulna.compat.pyarmnn.ends import End
 from ulna.compat.pyarmnn.errors import as_runtime_error, expect, warn
 from ulna.compat.pyarmnn.optimize import IOptimizedNetwork
 from ulna.compat.pyarmnn.options import CreationOptions, IDeviceSpec, INetworkProperties
-from ulna.compat.pyarmnn.parsers import binding
 from ulna.compat.pyarmnn.profiler import IProfiler
 from ulna.compat.pyarmnn.tensor_info import TensorInfo
 from ulna.compat.pyarmnn.tensors import ConstTensor, Tensor
-from ulna.graph import Array, Value
+from ulna.graph import Array
 from ulna.runtime.network import Network
 
 
 class _Loaded:
     def __init__(self, optimized: IOptimizedNetwork) -> None:
-        self.optimized, self.ends, self.profiler = optimized, optimized._ends, IProfiler()
+        self.optimized, self.ends, self.profiler = optimized, optimized._bound, IProfiler()
         self.lock = threading.Lock()
         self.steps: list[tuple[str, Timing]] = []
 
@@ -38,7 +38,7 @@ class _Loaded:
         )
 
     def run(self, inputs: Any, outputs: Any) -> None:
-        is_profiled, has_state = self.profiler.IsProfilingEnabled(), self.optimized._graph.state
+        is_profiled, has_state = self.profiler.IsProfilingEnabled(), self.ends.graph.state
         with self.lock if is_profiled or has_state else nullcontext():
             network = self.timed if is_profiled else self.optimized._network
             moments = [perf_counter()]
@@ -61,23 +61,21 @@ class _Loaded:
                 self.steps = []
 
 
-def _arrays(tensors: Any, kind: type[Any], ends: Sequence[Value], side: str) -> list[Array]:
+def _arrays(tensors: Any, kind: type[Any], ends: Sequence[End], side: str) -> list[Array]:
     """The tensors' memory, in the order and the shapes of the network's ends."""
     try:
         by_id = dict(tensors)
     except (TypeError, ValueError) as error:
         raise TypeError(f"the {side}s must be a list of (binding id, {kind.__name__})") from error
     arrays = []
-    for value in ends:
-        number = value.origin["binding"]
+    for end in ends:
+        number, value = end.id, end.value
         if number not in by_id:
-            raise RuntimeError(
-                f"no tensor was given for {side} {value.name!r}, whose id is {number}"
-            )
+            raise RuntimeError(f"no tensor was given for {side} {end.name!r}, whose id is {number}")
         array = expect(by_id[number], kind, f"an {side}").get_memory_area()
         if array is None or (array.size, array.dtype) != (value.size, value.dtype):
             raise RuntimeError(
-                f"{side} {value.name!r} has {value.size} entries of {value.dtype}, but got "
+                f"{side} {end.name!r} has {value.size} entries of {value.dtype}, but got "
                 f"{by_id[number]}; make the tensor from the network's TensorInfo"
             )
         arrays.append(array.reshape(value.shape))
@@ -139,8 +137,8 @@ class IRuntime:
         return self._networks[number]
 
 
-def _described(ends: Sequence[Value], number: int, side: str) -> TensorInfo:
-    by_id = {value.origin["binding"]: value for value in ends}
+def _described(ends: Sequence[End], number: int, side: str) -> TensorInfo:
+    by_id = {end.id: end for end in ends}
     if number not in by_id:
         raise RuntimeError(f"no {side} has the id {number!r}; the ids are {list(by_id)}")
-    return binding(by_id[number])[1]
+    return by_id[number].binding()[1]

@@ -92,7 +92,7 @@ def _l2_normalization(net: Importer, layer: Descriptor, x: Tensor) -> Tensor:
     if len(x.shape) >= -axis:
         return net.l2_normalization(x, axis, epsilon=layer.Eps)
     alone = net.l2_normalization(net.slice(x, None), 0, epsilon=layer.Eps)
-    return net.reshape(alone, net.shape(x))
+    return net.slice(alone, 0)
 
 
 @kind(

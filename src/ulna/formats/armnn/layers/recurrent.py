@@ -87,8 +87,9 @@ def _sequence(net: Importer, layer: Descriptor, *inputs: Tensor, **held: Tensor)
 def _lstm(net: Importer, layer: Descriptor, *inputs: Tensor, **held: Tensor) -> list[Tensor]:
     """The first result is Arm NN's scratch memory, which is zeros here."""
     hidden, cell, output = _sequence(net, layer, *inputs, **held)
-    scratch = net.elementwise("multiply", net.shape(cell), [1, 3 if layer.CifgEnabled else 4])
-    return [net.broadcast(0.0, scratch), hidden, cell, output]
+    gates = [1, 3 if layer.CifgEnabled else 4]
+    sizes: Any = net.shape(cell) if None in cell.shape else cell.shape
+    return [net.tile(net.broadcast(0.0, sizes), gates), hidden, cell, output]
 
 
 @kind(

@@ -1,0 +1,64 @@
+"""A network's inputs and outputs as PyArmNN's callers see them: with ids and fixed shapes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from ulna.compat.pyarmnn.errors import as_runtime_error
+from ulna.compat.pyarmnn.tensor_info import TensorInfo, TensorShape, from_info
+from ulna.formats.armnn.tensors import Info
+from ulna.graph import Graph, InputError, ModelError, Shape, Value, blame, show_shape, suggest
+from ulna.rewrite.specialise import specialise
+
+Binding: TypeAlias = tuple[int, TensorInfo]
+
+
+@dataclass(frozen=True)
+class End:
+    name: str
+    id: int
+    #: Has the type and the shape.
+    value: Value
+
+    def binding(self) -> Binding:
+        with as_runtime_error(), blame(repr(self.name)):
+            return self.id, from_info(Info.of(self.value))
+
+
+@dataclass(frozen=True)
+class Bound:
+    graph: Graph
+    inputs: Sequence[End]
+    outputs: Sequence[End]
+
+
+def bind(
+    graph: Graph,
+    id_of: Callable[[Value, int], Any] = lambda value, _: value.origin["binding"],
+    shapes: Mapping[str, TensorShape] = {},
+) -> Bound:
+    """`id_of` gives the id of an input or an output, from it and its position."""
+    names = [value.name for value in graph.inputs]
+    for name in shapes.keys() - names:
+        raise InputError(f"the model has no input {name!r}", suggest(name, names))
+    fixed = specialise(graph, [_shape(value, shapes) for value in graph.inputs])
+
+    def ends(olds: Sequence[Value], news: Sequence[Value]) -> list[End]:
+        pairs = list(zip(olds, news, strict=True))
+        for old, new in pairs:
+            if new.known_shape is None:
+                raise ModelError(f"the shape of {old.name!r} depends on the data", "use ulna.load")
+        return [End(old.name, id_of(old, place), new) for place, (old, new) in enumerate(pairs)]
+
+    return Bound(graph, ends(graph.inputs, fixed.inputs), ends(graph.outputs, fixed.outputs))
+
+
+def _shape(value: Value, given: Mapping[str, TensorShape]) -> Shape:
+    """Arm NN's shapes are fixed, so an open batch is 1."""
+    if value.name in given:
+        return tuple(given[value.name])
+    shape = value.info.shape if value.known_shape is None else value.known_shape
+    if None in shape[1:]:
+        cause = f"input {value.name!r} has the open shape {show_shape(shape)}"
+        raise ModelError(cause, "pass {name: TensorShape} after the path")
+    return tuple(1 if size is None else size for size in shape)
