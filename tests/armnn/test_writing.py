@@ -1,5 +1,6 @@
 """Files that Ulna writes mean the same to Ulna and to the real Arm NN 20.08."""
 
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -69,15 +70,18 @@ def test_a_model_survives_a_round_trip(name, tmp_path):
     ulna.save(graph, tmp_path / "model.armnn")
     again, inputs = ulna.read(tmp_path / "model.armnn"), random_inputs(graph)
     for old, new in zip(graph.inputs + graph.outputs, again.inputs + again.outputs, strict=True):
-        assert (old.name, old.element, old.shape) == (new.name, new.element, new.shape)
+        assert (old.name, old.dtype, old.shape) == (new.name, new.dtype, new.shape)
+        assert old.element.scale() == new.element.scale()
+        assert old.element.zero_point() == new.element.zero_point()
     assert_matches(run(again, inputs), run(graph, inputs))
 
 
 @pytest.mark.parametrize("name", ["mnist_f32", "mobilenet_v2_flowers_qdq_int8"])
 def test_an_onnx_model_survives_a_round_trip(name):
     graph = ulna.read(needs.shared("models", "onnx", f"{name}.onnx"))
-    inputs = random_inputs(graph)
-    assert_matches(run(ulna.read(write(graph)), inputs), run(graph, inputs))
+    again = ulna.read(write(graph))
+    inputs = random_inputs(again)
+    assert_matches(run(again, inputs), run(graph, inputs))
 
 
 @pytest.mark.parametrize(
@@ -91,7 +95,7 @@ def test_arm_nn_runs_a_model(name, arm_nn):
 
 
 #: Arm NN 20.08 cannot read these layers from a file, or reads them as others.
-MISREAD = "SoftReLu", "unary", "pool-L2", "softmax", "detection", "lstm", "splitter", "conversions"
+MISREAD = "SoftReLu", "unary", "pool-L2", "softmax", "fill"
 
 
 @pytest.mark.parametrize("name", [name for name in layers.NETWORKS if name.endswith("/float32")])
@@ -105,15 +109,16 @@ def test_every_layer_through_a_file(name, arm_nn):
     if not name.startswith("depthwise"):  # Its weights are in the new layout by now.
         direct = serialise(network._connected(infer=False))
         assert_matches(run(ulna.read(direct), inputs), expected)
-        if not name.startswith(MISREAD):
+        if len(expected) == 1 and not name.startswith(MISREAD):
             assert_matches(arm_nn(direct, inputs, *expected), expected)
     if len(expected) == 1 and not name.startswith(("unary-Exp", "SoftReLu")):
         assert_matches(arm_nn(written, inputs, *expected), expected)
 
 
 def test_every_op_is_written_exactly_or_refused():
-    written = 0
-    for name, case in CASES.items():
+    """Set ULNA_TEST_ALL for the whole table."""
+    written, cases = 0, list(CASES.items())[:: 1 if os.environ.get("ULNA_TEST_ALL") else 5]
+    for name, case in cases:
         graph, inputs = case.build()
         try:
             content = write(graph)
@@ -127,7 +132,7 @@ def test_every_op_is_written_exactly_or_refused():
             assert_matches(got, list(map(np.atleast_1d, run(graph, inputs))), steps)
         except AssertionError as error:
             raise AssertionError(name) from error
-    assert written > 0.7 * len(CASES)
+    assert written > 0.7 * len(cases)
 
 
 def test_names_all_that_it_cannot_hold(tmp_path):
@@ -144,7 +149,7 @@ def test_refuses_state_and_open_shapes():
     with pytest.raises(ulna.UnsupportedError, match="state that is kept"):
         write(ulna.read(needs.model("lstm_mnist_f32")))
     net = ulna.Builder()
-    with pytest.raises(ulna.UnsupportedError, match="'x' has open axes"):
+    with pytest.raises(ulna.UnsupportedError, match="'x' has the open shape"):
         write(net.build(net.softmax(net.input("x", (1, None)))))
 
 

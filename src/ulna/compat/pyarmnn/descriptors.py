@@ -20,6 +20,7 @@ class _Views(Descriptor):
     """Where each of several views lies in one tensor."""
 
     def __init__(self, numViews: int = 0, numDimensions: int = 4) -> None:
+        self._axis = 1
         self._rank = integer(numDimensions, "numDimensions") if numViews else 0
         self._origins = [[0] * self._rank for _ in range(integer(numViews, "numViews"))]
 
@@ -43,12 +44,11 @@ class _Views(Descriptor):
         return views[view]
 
     def _plain(self) -> dict[str, Any]:
-        return {"ViewOrigins": tuple(map(tuple, self._origins))}
+        counts = {"NumViews": self.GetNumViews(), "NumDimensions": self._rank}
+        return {"ConcatAxis": self._axis, **counts, "ViewOrigins": tuple(map(tuple, self._origins))}
 
 
 class ConcatDescriptor(_Views):
-    _axis = 1
-
     def GetConcatAxis(self) -> int:
         return self._axis
 

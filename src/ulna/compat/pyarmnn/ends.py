@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 
 from ulna.compat.pyarmnn.errors import as_runtime_error
 from ulna.compat.pyarmnn.tensor_info import TensorInfo, TensorShape, from_info
-from ulna.formats.armnn.tensors import Info
-from ulna.graph import Graph, InputError, ModelError, Shape, Value, blame, show_shape, suggest
+from ulna.formats.armnn.tensors import Info, fixed_shape
+from ulna.graph import Graph, InputError, ModelError, Shape, Value, blame, suggest
 from ulna.rewrite.specialise import specialise
 
 Binding: TypeAlias = tuple[int, TensorInfo]
@@ -54,11 +54,6 @@ def bind(
 
 
 def _shape(value: Value, given: Mapping[str, TensorShape]) -> Shape:
-    """Arm NN's shapes are fixed, so an open batch is 1."""
     if value.name in given:
         return tuple(given[value.name])
-    shape = value.info.shape if value.known_shape is None else value.known_shape
-    if None in shape[1:]:
-        cause = f"input {value.name!r} has the open shape {show_shape(shape)}"
-        raise ModelError(cause, "pass {name: TensorShape} after the path")
-    return tuple(1 if size is None else size for size in shape)
+    return fixed_shape(value, "pass {name: TensorShape} after the path")

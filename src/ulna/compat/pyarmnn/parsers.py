@@ -29,10 +29,9 @@ class _Parser:
     def _parse(self, path: str, shapes: Mapping[str, TensorShape]) -> INetwork:
         with as_runtime_error(), blame(os.fspath(path)):
             graph = read(Path(path).absolute())
-            with Path(path).open("rb") as file:
-                if not self._format.recognises(file.read(4096)):
-                    cause = f"it is not in the format that {type(self).__name__} reads"
-                    raise ModelError(cause, "use the parser for its own")
+            if not self._format.recognises(Path(path).read_bytes()):
+                cause = f"it is not in the format that {type(self).__name__} reads"
+                raise ModelError(cause, "use the parser for its own")
             network = INetwork()
             network._parsed = self._bound = bind(graph, self._id, shapes)
         return network

@@ -6,7 +6,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ulna.graph import Array, Element, OpenShape, Quantization, UnsupportedError, Value, require
+from ulna.graph import (
+    Array,
+    Element,
+    OpenShape,
+    Quantization,
+    Shape,
+    UnsupportedError,
+    Value,
+    require,
+    show_shape,
+)
 
 DTYPES = {
     name: np.dtype(dtype)
@@ -73,6 +83,15 @@ class Stored:
     @staticmethod
     def of(value: Value) -> Stored:
         return Stored(Info.of(value), value.array.reshape(value.shape or (1,)))
+
+
+def fixed_shape(value: Value, remedy: str) -> Shape:
+    """An input's shape. Arm NN has no open axes, so an open batch is 1."""
+    shape = value.info.shape if value.known_shape is None else value.known_shape
+    if None in shape[1:]:
+        cause = f"input {value.name!r} has the open shape {show_shape(shape)}"
+        raise UnsupportedError(f"{cause}, and Arm NN's are fixed", remedy)
+    return tuple(1 if size is None else size for size in shape)
 
 
 def from_old_depthwise(weights: Stored) -> Stored:

@@ -8,7 +8,7 @@ from ulna.formats.armnn.exporters import plan
 from ulna.formats.armnn.layers import KINDS
 from ulna.formats.armnn.network import ArmLayer, Link
 from ulna.formats.armnn.serialiser import serialise
-from ulna.formats.armnn.tensors import MOST_AXES, Info, Stored
+from ulna.formats.armnn.tensors import MOST_AXES, Info, Stored, fixed_shape
 from ulna.graph import Graph, Node, UnsupportedError, Value
 from ulna.ops.elementwise import Elementwise
 from ulna.rewrite.driver import rewrite
@@ -17,10 +17,8 @@ from ulna.rewrite.specialise import RESOLVING, specialise
 
 def write(graph: Graph) -> bytes:
     """The file for a graph at its inputs' shapes, in the form that Arm NN 20.08 wrote."""
-    if unsized := [repr(value.name) for value in graph.inputs if value.known_shape is None]:
-        cause = f"an .armnn file has fixed shapes, but input {', '.join(unsized)} has open axes"
-        raise UnsupportedError(cause, "give its shape")
-    fixed = specialise(graph, [value.shape for value in graph.inputs])
+    remedy = "give its shape to `ulna convert` with --shape"
+    fixed = specialise(graph, [fixed_shape(value, remedy) for value in graph.inputs])
     composed, network = rewrite(fixed, (*RESOLVING, compose)), _Network()
     if graph.state:
         network.lacking["state that is kept between runs"] = {}
