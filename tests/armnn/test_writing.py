@@ -111,7 +111,8 @@ def test_every_layer_through_a_file(name, arm_nn):
         assert_matches(run(ulna.read(direct), inputs), expected)
         if len(expected) == 1 and not name.startswith(MISREAD):
             assert_matches(arm_nn(direct, inputs, *expected), expected)
-    if len(expected) == 1 and not name.startswith(("unary-Exp", "SoftReLu")):
+    # It has no exponential that it can read, and fails on an input that a fill leaves unused.
+    if len(expected) == 1 and not name.startswith(("unary-Exp", "SoftReLu", "fill")):
         assert_matches(arm_nn(written, inputs, *expected), expected)
 
 

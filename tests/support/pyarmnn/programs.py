@@ -142,7 +142,7 @@ runtime.UnloadNetwork(9)
 "CpuRef" in map(str, runtime.GetDeviceSpec().GetSupportedBackends())
 str(runtime.GetDeviceSpec()).startswith("IDeviceSpec { supportedBackends: [")
 ann.Optimize(network, ["CpuRef"], runtime.GetDeviceSpec())
-ann.Optimize(network, [ann.BackendId("Absent"), ann.BackendId("CpuRef")], runtime.GetDeviceSpec())[1]
+ann.Optimize(network, [ann.BackendId("No"), ann.BackendId("CpuRef")], runtime.GetDeviceSpec())[1]
 load(ann, network, [])
 load(ann, network, ["Absent"])
 ann.BackendId("CpuRef").IsCpuRef(), ann.BackendId("x").Get(), str(ann.BackendId("x"))
@@ -163,7 +163,8 @@ net.run(net.add("Floor", [net.input((2, 3))], (2, 4)))
 setattr(ann.Convolution2dDescriptor(), "m_StrideX", -1)
 setattr(ann.Convolution2dDescriptor(), "m_StrideX", 1.5)
 ann.PadDescriptor([(1, 2)], 3).m_PadList, ann.FillDescriptor(0.1).m_Value
-ann.MeanDescriptor([1], True) == ann.MeanDescriptor([1], True), ann.GatherDescriptor(1) == ann.GatherDescriptor()
+ann.MeanDescriptor([1], True) == ann.MeanDescriptor([1], True)
+ann.GatherDescriptor(1) == ann.GatherDescriptor()
 ann.PermutationVector((1, 2, 0)).IsInverse(ann.PermutationVector((2, 0, 1)))
 ann.PermutationVector((0, 0))
 ann.PermutationVector([0, 1])

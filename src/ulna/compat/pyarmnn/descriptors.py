@@ -39,7 +39,7 @@ class _Views(Descriptor):
     def _view(self, views: list[list[int]], view: int, coord: int = 0) -> list[int]:
         if integer(view, "the view") >= len(views) or integer(coord, "the axis") >= self._rank:
             raise RuntimeError(
-                f"there is no axis {coord} of view {view} in {len(views)} views of rank {self._rank}"
+                f"{len(views)} views of rank {self._rank} have no axis {coord} of view {view}"
             )
         return views[view]
 

@@ -70,7 +70,7 @@ class INetwork:
 
 
 def _described(slot: IOutputSlot, infer: bool) -> Info | None:
-    info, layer = slot._info and to_info(slot._info), slot._owner._layer
+    info, layer = to_info(slot._info) if slot._info else None, slot._owner._layer
     if slot._readers and not (infer or (info and info.shape)):
         raise ModelError(
             f"its output slot {slot._index} has no TensorInfo with a shape",
@@ -89,7 +89,7 @@ def _link(source: IOutputSlot | None, layers: dict[IConnectableLayer, ArmLayer])
 
 
 def _update_depthwise(layer: ArmLayer) -> None:
-    """Programs give `[M, I, H, W]` up to Arm NN 21.05, then `[1, H, W, I * M]`. Shapes tell which."""
+    """Weights were `[M, I, H, W]` up to 21.05, then `[1, H, W, I * M]`. Shapes tell which."""
     weights, link = layer.held.get("weights"), layer.inputs[0]
     if weights is None or weights.data.ndim != 4 or link is None:
         return

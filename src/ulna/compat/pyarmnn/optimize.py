@@ -2,12 +2,12 @@
 
 # ruff: noqa: N802, N803
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from ulna.backends import Backend
+from ulna.compat.armnn_reports import DebugPrinter
 from ulna.compat.pyarmnn.ends import Bound
 from ulna.compat.pyarmnn.errors import as_runtime_error, expect
 from ulna.compat.pyarmnn.network import INetwork
@@ -19,7 +19,6 @@ from ulna.compat.pyarmnn.options import (
     start,
 )
 from ulna.formats.files import write_atomically
-from ulna.graph import Array, Layer, TensorInfo
 from ulna.runtime.network import Network, compile
 from ulna.runtime.timing import Listener
 
@@ -83,7 +82,7 @@ def _arguments(
         "backends": backends,
         "fp16": options.m_ReduceFp32ToFp16,
         "fast_math": options.m_ReduceFp32ToBf16,
-        "debug": _print_tensor if options.m_Debug else None,
+        "debug": DebugPrinter() if options.m_Debug else None,
     }
     messages, used = [], {backend.name.lower() for backend in backends} | {"global"}
     for group in options.m_ModelOptions:
@@ -94,17 +93,3 @@ def _arguments(
             else:
                 messages.append(f"WARNING: {backend}'s option {option.GetName()} has no effect")
     return arguments, messages
-
-
-def _print_tensor(layer: Layer, info: TensorInfo, array: Array) -> None:
-    slot = info.name.removeprefix(f"{layer.name}:")
-    record = {
-        "layerGuid": layer.position,
-        "layerName": layer.name,
-        "outputSlot": int(slot) if slot.isdecimal() and slot != info.name else 0,
-        "shape": array.shape,
-        "min": array.min().item() if array.size else 0,
-        "max": array.max().item() if array.size else 0,
-        "data": array.tolist(),
-    }
-    print(json.dumps(record))

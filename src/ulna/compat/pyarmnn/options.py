@@ -142,10 +142,10 @@ class INetworkProperties:
         profilingEnabled: bool = False,
         detailsMethod: int = 0,
     ) -> None:
-        if outputSource is None:
-            asyncEnabled, inputSource, outputSource = False, int(asyncEnabled), int(inputSource)
-        self.m_AsyncEnabled = asyncEnabled
-        self.m_InputSource, self.m_OutputSource = inputSource, outputSource
-        self.m_ImportEnabled, self.m_ExportEnabled = bool(inputSource), bool(outputSource)
+        is_old = outputSource is None
+        sources = (int(asyncEnabled), int(inputSource)) if is_old else (inputSource, outputSource)
+        self.m_AsyncEnabled = asyncEnabled and not is_old
+        self.m_InputSource, self.m_OutputSource = sources
+        self.m_ImportEnabled, self.m_ExportEnabled = map(bool, sources)
         self.m_ProfilingEnabled = profilingEnabled
         self.m_OutputNetworkDetailsMethod = detailsMethod

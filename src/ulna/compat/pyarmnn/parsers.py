@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
-from typing import Any, ClassVar
+from typing import Any
 
 from ulna.compat.pyarmnn.ends import Binding, Bound, End, bind
 from ulna.compat.pyarmnn.errors import as_runtime_error, expect
@@ -18,7 +18,7 @@ from ulna.graph import ModelError, Value, blame, suggest
 
 
 class _Parser:
-    _format: ClassVar[ModuleType]
+    _format: ModuleType
 
     def __init__(self) -> None:
         self._bound: Bound | None = None

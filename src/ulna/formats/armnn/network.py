@@ -185,7 +185,7 @@ class _Assembly:
 
     def _fitted(self, tensor: Tensor, info: Info | None) -> Tensor:
         """The result in its declared shape, which may differ by axes of size 1 alone."""
-        found, declared = self.net.value(tensor).declared_shape, info and info.shape
+        found, declared = self.net.value(tensor).declared_shape, info.shape if info else None
         if found == () and declared is None:
             declared = (1,)
         if found is None or declared is None or _agree(found, declared):

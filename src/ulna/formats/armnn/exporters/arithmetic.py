@@ -1,18 +1,19 @@
 """Elementwise layers, reductions and conversions."""
 
 import math
+from typing import Any
 
 from ulna.formats.armnn.exporters.plan import Plan, alike, exports
 from ulna.formats.armnn.layers.arithmetic import FUNCTIONS, OPERATIONS, ours
 from ulna.formats.armnn.schema import ENUMERATIONS
-from ulna.graph import BOOL, Value
+from ulna.graph import BOOL, Quantization, Value
 from ulna.ops.elementwise import Clamp, Convert, Divide, Function, Predicate
 from ulna.ops.normalisation import LogSoftmax
 from ulna.ops.reduction import ArgReduce, Reduce, Softmax
 
 #: The layer and the descriptor for each of Ulna's functions, where a later entry wins. Arm NN 20.08
 #: cannot read ElementwiseUnary or SqDiff, and reads SoftReLu as Sigmoid.
-_FUNCTIONS = {
+_FUNCTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     **{
         ours(operation): (kind, {"Operation": operation})
         for kind, (_, _, enumeration) in OPERATIONS.items()
@@ -64,10 +65,7 @@ def _convert(_: Convert, out: Value, x: Value) -> Plan | None:
 @exports(Softmax)
 def _softmax(op: Softmax, out: Value, x: Value) -> Plan | None:
     """Old releases lose the axis, and all of them overrule any other scale of a uint8 result."""
-    overruled = out.dtype == "uint8" and (out.element.scale(), out.element.zero_point()) != (
-        2**-8,
-        0,
-    )
+    overruled = out.dtype == "uint8" and out.quantization != Quantization(2**-8)
     suits = alike(x, out) and op.axis in (-1, x.rank - 1) and not overruled
     return Plan("Softmax", [x], {"Beta": op.beta}) if suits else None
 

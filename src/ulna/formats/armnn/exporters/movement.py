@@ -80,14 +80,14 @@ def _indices(indices: Value, sizes: Array) -> Value | Stored | None:
 @exports(Gather)
 def _gather(op: Gather, _: Value, x: Value, indices: Value) -> Plan | None:
     places = _indices(indices, np.array(x.shape[op.axis]))
-    suits = places and indices.rank and not op.batch_axes
+    suits = indices.rank and not op.batch_axes
     return Plan("Gather", [x, places], {"Axis": op.axis % x.rank}) if places and suits else None
 
 
 @exports(GatherNd)
 def _gather_nd(_: GatherNd, __: Value, x: Value, indices: Value) -> Plan | None:
     places = _indices(indices, np.array(x.shape[: indices.shape[-1]]))
-    return places and Plan("GatherNd", [x, places])
+    return Plan("GatherNd", [x, places]) if places else None
 
 
 @exports(ScatterNd)

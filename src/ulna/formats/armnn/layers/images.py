@@ -124,9 +124,13 @@ def _normalization(net: Importer, layer: Descriptor, x: Tensor) -> Tensor:
     "/ Method:ResizeMethod=Bilinear",
 )
 def _resize(net: Importer, layer: Descriptor, x: Tensor) -> Tensor:
+    size, declared = along(layer, "Target"), layer.shape or (None,)
+    # Checked first, because a damaged size would take long to make tables for.
+    fits = None in declared or all(each in (1, *declared) for each in size)
+    require(fits, f"it resizes to {size}, but its TensorInfo has {declared}")
     return net.resize(
         x,
-        along(layer, "Target"),
+        size,
         "linear" if layer.Method == "Bilinear" else "nearest",
         align_corners=layer.AlignCorners,
         half_pixel=layer.HalfPixelCenters,

@@ -20,7 +20,7 @@ Count: TypeAlias = int | Callable[[Descriptor], int]
 @dataclass(frozen=True)
 class Kind:
     name: str
-    #: Its numbers in a file, in the union of layers and in `layerType`. Without them, no file has it.
+    #: Its numbers in the union of layers and in `layerType`, unless no file can hold it.
     numbers: tuple[int, int] | None
     fields: tuple[Field, ...]
     inputs: Count
