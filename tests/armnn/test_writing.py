@@ -161,3 +161,12 @@ def test_ends_may_be_shared_or_constant():
     graph = net.build(x, y, y, net.constant(np.arange(3, dtype=np.int32)))
     inputs = random_inputs(graph)
     assert_matches(run(ulna.read(write(graph)), inputs), run(graph, inputs))
+
+
+def test_a_pixel_shuffle_needs_no_sixth_axis(arm_nn):
+    net = ulna.Builder()
+    blocks = net.reshape(net.input("x", (1, 8, 3, 4)), (1, 2, 2, 2, 3, 4))
+    graph = net.build(net.reshape(net.transpose(blocks, (0, 1, 4, 2, 5, 3)), (1, 2, 6, 8)))
+    inputs = random_inputs(graph)
+    expected = run(graph, inputs)
+    assert_matches(arm_nn(write(graph), inputs, *expected), expected)

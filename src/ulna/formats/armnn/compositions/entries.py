@@ -16,12 +16,27 @@ from ulna.graph import (
     constant,
 )
 from ulna.ops import elementwise
-from ulna.ops.elementwise import Clamp, Convert, Function, Select, add, maximum, multiply, subtract
+from ulna.ops.elementwise import (
+    Clamp,
+    Convert,
+    Function,
+    Reinterpret,
+    Select,
+    add,
+    maximum,
+    multiply,
+    subtract,
+)
 from ulna.ops.indexing import Gather, GatherNd, ScatterNd
-from ulna.ops.movement import Broadcast, Concat, Movement, Pad, Transpose
+from ulna.ops.interpreter import inline
+from ulna.ops.movement import Broadcast, Concat, Movement, Pad, Reshape, Transpose
 from ulna.ops.reduction import Reduce, Softmax
+from ulna.ops.scan import Scan
 from ulna.ops.slicing import Tile, reshaped, slice_axes
 from ulna.rewrite.driver import Replacement, Unshared, rule
+
+#: The longest loop that is written out step by step.
+MOST_STEPS = 256
 
 
 def in_type(x: Value, element: Element) -> Value:
@@ -39,6 +54,44 @@ def nothing_to_do(node: Node, _: Unshared) -> Replacement:
     if x.shape != out.shape or (x is not node.inputs[0] and not isinstance(node.op, Concat)):
         return None
     return in_type(x if x.element == out.element else in_type(x, FLOAT32), out.element)
+
+
+@rule(Reinterpret)
+def same_type(node: Node, _: Unshared) -> Replacement:
+    return node.operands[0] if node.operands[0].element == node.output.element else None
+
+
+@rule(Reshape, Transpose)
+def fewer_axes(node: Node, _: Unshared) -> Replacement:
+    """A shuffle such as a pixel shuffle passes through more axes than it needs."""
+    x, shape = node.operands[0], node.output.shape
+    if isinstance(node.op, Reshape):
+        inner = x.producer
+        return reshaped(inner.operands[0], *shape) if inner and inner.op == node.op else None
+    kept = [axis for axis, size in enumerate(x.shape) if size != 1]
+    if len(kept) == x.rank:
+        return None
+    order = [kept.index(axis) for axis in Transpose.axes(node.operands[1]) if axis in kept]
+    return reshaped(Transpose()(reshaped(x, *(x.shape[axis] for axis in kept)), order), *shape)
+
+
+@rule(Scan)
+def step_by_step(node: Node, _: Unshared) -> Replacement:
+    assert isinstance(node.op, Scan)
+    op, operands = node.op, node.operands
+    state, rest = list(operands[: op.carried]), operands[op.carried :]
+    sequences, steps = rest[: op.sequences], rest[0].shape[0]
+    if not 0 < steps <= MOST_STEPS:
+        return None
+    stacked = []
+    for step in range(steps):
+        entries = [
+            reshaped(slice_axes(x, {0: slice(step, step + 1)}), *x.shape[1:]) for x in sequences
+        ]
+        results = inline(op.body, [*state, *entries, *rest[op.sequences :]])
+        state = list(results[: op.carried])
+        stacked.append([reshaped(x, 1, *x.shape) for x in results[op.carried :]])
+    return [*state, *(Concat(0)(*parts) for parts in zip(*stacked, strict=True))]
 
 
 @rule(Function)
@@ -159,6 +212,9 @@ def softmax_on_the_last_axis(node: Node, _: Unshared) -> Replacement:
 
 RULES = (
     nothing_to_do,
+    same_type,
+    fewer_axes,
+    step_by_step,
     equal_ranks,
     other_functions,
     select_by_gathering,

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from ulna.formats.armnn.exporters.plan import Plan, exports
-from ulna.formats.armnn.tensors import Stored
+from ulna.formats.armnn.tensors import MOST_AXES, Stored
 from ulna.graph import INT32, Array, Value, constant
 from ulna.ops.indexing import Gather, GatherNd, ScatterNd
 from ulna.ops.movement import Concat, Pad, Reshape, Slice, Transpose
@@ -14,14 +14,14 @@ from ulna.ops.slicing import Tile
 
 @exports(Reshape)
 def _reshape(_: Reshape, out: Value, x: Value, __: Value) -> Plan | None:
-    return (
-        None if x.shape == out.shape else Plan("Reshape", [x], {"TargetShape": out.shape or (1,)})
-    )
+    suits = x.shape != out.shape and x.rank <= MOST_AXES
+    return Plan("Reshape", [x], {"TargetShape": out.shape or (1,)}) if suits else None
 
 
 @exports(Transpose)
 def _transpose(op: Transpose, _: Value, x: Value, order: Value) -> Plan | None:
-    return Plan("Transpose", [x], {"DimMappings": op.axes(order)}) if x.rank else None
+    suits = 0 < x.rank <= MOST_AXES
+    return Plan("Transpose", [x], {"DimMappings": op.axes(order)}) if suits else None
 
 
 @exports(Tile)
