@@ -6,6 +6,7 @@ import pytest
 import ulna
 from support.litert import File, assert_agrees, interpreter, invoke, options
 from support.numbers import assert_matches
+from support.saving import assert_same_when_rewritten, rewritten
 from support.tensors import f32, given, i32, tensor
 from ulna.ops import control
 from ulna.rewrite import prepare
@@ -57,6 +58,7 @@ def prepared_ops(file):
 @pytest.mark.parametrize("condition", [True, False, given(True), given(False)])
 def test_if(condition):
     assert_agrees(branch(condition))
+    assert_same_when_rewritten(branch(condition))
     assert ("If" in prepared_ops(branch(condition))) != isinstance(condition, bool)
 
 
@@ -72,6 +74,7 @@ def test_if(condition):
 )
 def test_while(limit, body, becomes):
     assert_agrees(loop(limit, body))
+    assert_same_when_rewritten(loop(limit, body))
     assert prepared_ops(loop(limit, body)) & {"Scan", "While"} == becomes
 
 
@@ -145,6 +148,7 @@ def test_variables(place):
         assert_matches(network.run(*file.inputs), results)
     network.reset_state()
     assert_matches(network.run(*file.inputs), expected[0])
+    assert_same_when_rewritten(file)
 
 
 def test_signatures():
@@ -162,10 +166,12 @@ def test_signatures():
         for number, key in enumerate(["squash", "double"])
     ]
     graph, engine, (x,) = ulna.read(file.content()), interpreter(file.content()), file.inputs
+    saved = interpreter(rewritten(file.content()))
     for key in "squash", "double":
         network = ulna.compile(graph, signature=key)
         assert [info.name for info in network.outputs] == ["y"]
         assert_matches(network.run({"x": x}), [engine.get_signature_runner(key)(x=x)["y"]])
+        assert_matches(network.run({"x": x}), [saved.get_signature_runner(key)(x=x)["y"]])
     assert graph.inputs[0].name == "t0"
     with pytest.raises(ulna.InputError, match="no signature 'halve'; try 'squash' or 'double'"):
         ulna.compile(graph, signature="halve")

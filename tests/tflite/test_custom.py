@@ -6,6 +6,7 @@ from flatbuffers import flexbuffers
 
 import ulna
 from support.litert import one_operator
+from support.saving import rewritten
 from support.tensors import f32, int8
 from ulna.ops.custom import REGISTERED
 
@@ -38,6 +39,14 @@ def test_quantised_tensors_are_real_numbers_and_other_options_are_raw():
     np.testing.assert_array_equal(
         ulna.load(file.content()).run(*file.inputs)[0], file.inputs[0] + 6
     )
+
+
+@pytest.mark.parametrize("table", [flexbuffers.Dumps({"by": 3}), b"\x03"])
+def test_options_are_saved(table):
+    ulna.register_operator("Shift", lambda x, by=0, raw=b"\0": x + by + raw[0])
+    file = shift(table=table)
+    (got,) = ulna.load(rewritten(file.content())).run(*file.inputs)
+    np.testing.assert_array_equal(got, file.inputs[0] + 3)
 
 
 def test_a_shape_rule():

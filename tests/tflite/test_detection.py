@@ -7,6 +7,7 @@ from flatbuffers import flexbuffers
 import ulna
 from support.litert import assert_agrees, interpreter, invoke, one_operator
 from support.numbers import assert_matches
+from support.saving import assert_same_when_rewritten, rewritten
 from support.tensors import f32, given, i32, uint8
 
 BOXES = 300
@@ -50,10 +51,12 @@ def test_detection_post_process(changes, integer):
     for array in expected:  # LiteRT leaves the rest unset.
         array[:, int(count[0]) :] = 0
     assert_matches(ulna.load(file.content()).run(*file.inputs), [*expected, count])
+    assert_matches(ulna.load(rewritten(file.content())).run(*file.inputs), [*expected, count])
 
 
 def test_several_classes_for_each_detection():
     assert_agrees(detector(max_classes_per_detection=2, max_detections=3))
+    assert_same_when_rewritten(detector(max_classes_per_detection=2, max_detections=3))
 
 
 def test_scores_of_other_classes_are_refused():
@@ -70,3 +73,4 @@ def test_non_max_suppression(sigma, most):
     else:
         inputs, outputs = [*inputs, np.float32(sigma)], [i32(1), f32(1), i32()]
         assert_agrees(one_operator("NON_MAX_SUPPRESSION_V5", inputs, outputs))
+        assert_same_when_rewritten(one_operator("NON_MAX_SUPPRESSION_V5", inputs, outputs))

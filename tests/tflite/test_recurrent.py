@@ -6,6 +6,7 @@ import pytest
 import ulna
 from support.litert import File, interpreter, invoke, options
 from support.numbers import assert_matches
+from support.saving import rewritten
 from support.tensors import f32, int8, int16, tensor, uint8
 
 BATCH, TIME, FEATURES, UNITS = 2, 4, 5, 8
@@ -30,13 +31,15 @@ def assert_runs_agree(file, steps=0, hybrid=False):
     engine, network = interpreter(file.content(), True), ulna.load(file.content())
     runs = [[np.roll(x, shift) for x in file.inputs] for shift in range(3)]
     results = [network.run(*inputs) for inputs in runs]
-    for inputs, got in zip(runs, results, strict=True):
+    saved = interpreter(rewritten(file.content()), True)
+    for inputs, ours in zip(runs, results, strict=True):
         expected = invoke(engine, inputs)
         assert np.ptp(expected[0].astype(float))
-        if hybrid:  # LiteRT rounds the activations to 8 bits, and Ulna does not.
-            assert np.linalg.norm(got[0] - expected[0]) < 0.05 * np.linalg.norm(expected[0])
-        else:
-            assert_matches(got, expected, steps)
+        for got in ours, invoke(saved, inputs):
+            if hybrid:  # LiteRT rounds the activations to 8 bits, and Ulna does not.
+                assert np.linalg.norm(got[0] - expected[0]) < 0.05 * np.linalg.norm(expected[0])
+            else:
+                assert_matches(got, expected, steps)
     network.reset_state()
     assert_matches(network.run(*runs[0]), results[0])
 

@@ -9,7 +9,7 @@ from ulna.ops.elementwise import Select
 #: Operators by the types that they take, where a `q` marks a quantised type.
 _OPERATORS = {
     "float32": """ATAN2 CEIL COS ROUND SIN SQRT FLOOR L2_POOL_2D LOCAL_RESPONSE_NORMALIZATION
-        RFFT2D RELU_0_TO_1 NON_MAX_SUPPRESSION_V5""",
+        RFFT2D NON_MAX_SUPPRESSION_V5""",
     "float32 qint8": "ELU",
     "float32 qint8 qint16": "EXP LOG RSQRT",
     "float32 qint8 quint8": """GELU HARD_SWISH PRELU L2_NORMALIZATION LOG_SOFTMAX RELU_N1_TO_1""",

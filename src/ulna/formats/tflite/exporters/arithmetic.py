@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ulna.formats.tflite.exporting import Call, Export, activated, as_result, exports
-from ulna.formats.tflite.importing import DIRECT
+from ulna.formats.tflite.importing import ACTIVATIONS, DIRECT
 from ulna.formats.tflite.kernels import is_activation
 from ulna.formats.tflite.records import Record
 from ulna.graph import BOOL, FLOAT32, Element, Node, Op, Value, constant
@@ -99,7 +99,7 @@ _COMPOSED: dict[Op, Callable[[Value], Value]] = {
 @exports(Clamp)
 def _clamp(op: Clamp, node: Node) -> Export:
     (x,) = node.operands
-    if op in (DIRECT if x.element.is_float else (Clamp(0), Clamp(0, 6)) if x.quantization else ()):
+    if op in ACTIVATIONS.values() and x.element.real.is_float:
         return Call(DIRECT[op], [x])
     if x.element != node.output.element and x.quantization:
         x = Convert()(x)

@@ -15,6 +15,8 @@ from ulna.ops.indexing import Gather, GatherNd, ScatterNd
 from ulna.ops.lookup import SegmentReduce
 from ulna.ops.movement import Reshape
 from ulna.ops.reduction import ArgReduce, Reduce
+from ulna.ops.resize import Resize
+from ulna.rewrite.matching import made_by
 from ulna.ops.sequences import CumulativeSum, TopK, Unique
 
 _REDUCTIONS = {
@@ -84,9 +86,27 @@ def _within(indices: Value, counts: int | tuple[int, ...]) -> Value:
     return elementwise.floor_modulo(minimum(maximum(indices, -count), count - 1), count)
 
 
+def _enlarges(node: Node) -> bool:
+    """Whether a gather repeats an image's rows or columns by a power of 2, as a resize can."""
+    assert isinstance(node.op, Gather)
+    x, indices = node.operands
+    if not node.is_determined or indices.data is None or (x.rank, indices.rank) != (4, 1):
+        return False
+    if node.op not in (Gather(1), Gather(2)) or not x.element.real.is_float or not x.size:
+        return False
+    length = x.shape[node.op.axis]
+    factor = indices.size // length
+    return factor.bit_count() == 1 and np.array_equal(indices.data, np.arange(length).repeat(factor))
+
+
 @exports(Gather)
 def _gather(op: Gather, node: Node) -> Export:
     x, indices = node.operands
+    if _enlarges(node):
+        inner = made_by(x, Resize)
+        if inner and inner.op == Resize() and inner.operands[0].shape[op.axis] == x.shape[op.axis]:
+            x = inner.operands[0] if inner.operands[0].element == x.element else x
+        return Resize()(x, node.output.shape[1:3])
     places = sizes(indices) if x.known_shape is None else _within(indices, x.shape[op.axis])
     options = Record("GatherOptions", Axis=op.axis, BatchDims=op.batch_axes)
     return Call("GATHER", [x, places], options)
