@@ -17,7 +17,9 @@ def rewritten(content):
 
 def assert_same_when_rewritten(file, steps=0):
     """Over several runs, so that state counts."""
-    old, new = (interpreter(content, True) for content in (file.content(), rewritten(file.content())))
+    old, new = (
+        interpreter(content, True) for content in (file.content(), rewritten(file.content()))
+    )
     for shift in range(3):
         inputs = [np.roll(x, shift) for x in file.inputs]
         assert_matches(invoke(new, inputs), invoke(old, inputs), steps)

@@ -50,7 +50,9 @@ EDGES = {
     "padded-max": Case(MaxPool((3, 3), **SLANTED), int8(1, 6, 5, 3)),
     "padded-mean": Case(AveragePool((3, 3), **SLANTED), f32(1, 6, 5, 3)),
     "dilated-mean": Case(AveragePool((2, 2), dilations=(2, 3), **SLANTED), uint8(1, 6, 5, 3)),
-    "cropped-spread": Case(TransposedConvolution(**SLANTED), f32(1, 4, 5, 3), f32(2, 3, 4, 3).constant),
+    "cropped-spread": Case(
+        TransposedConvolution(**SLANTED), f32(1, 4, 5, 3), f32(2, 3, 4, 3).constant
+    ),
     "mixed-signs": Case(Convolution(), uint8(1, 4, 4, 8), per_channel(3, 2, 2, 8)),
     "first-axis-softmax": Case(Softmax(0), int8(5, 3), into=int8(scale=0.01)),
     "seven-axes": Case(Transpose(), f32(2, 3, 2, 1, 2, 3, 2), (6, 1, 0, 5, 3, 2, 4)),
@@ -62,7 +64,9 @@ EDGES = {
         lambda x: Gather(2)(Gather(1)(x, np.arange(6) // 2), np.arange(8) // 4), f32(1, 3, 2, 4)
     ),
 }
-GRAPHS = EDGES | dict([item for item in CASES.items() if not BEYOND_LITERT.search(item[0])][::STRIDE])
+GRAPHS = EDGES | dict(
+    [item for item in CASES.items() if not BEYOND_LITERT.search(item[0])][::STRIDE]
+)
 
 
 @pytest.mark.parametrize("name", GRAPHS)
@@ -109,14 +113,17 @@ def test_every_shared_model_is_written_again_with_the_same_results():
         assert len(again) <= len(content), path.name
         for _ in range(2):
             inputs = [
-                (random.random(end["shape"]) * (100 if end["quantization"][0] else 1)).astype(end["dtype"])
+                (random.random(end["shape"]) * (100 if end["quantization"][0] else 1)).astype(
+                    end["dtype"]
+                )
                 for end in old.get_input_details()
             ]
             assert_matches(invoke(new, inputs), invoke(old, inputs))
 
 
 @pytest.mark.parametrize(
-    "name", ["mnist_f32", "mobilenet_v2_flowers_f32", "ultraface_f32", "vittrack_f32", "silero_vad_f32"]
+    "name",
+    ["mnist_f32", "mobilenet_v2_flowers_f32", "ultraface_f32", "vittrack_f32", "silero_vad_f32"],
 )
 def test_an_onnx_model_gives_onnx_runtimes_results(name):
     import onnxruntime
@@ -155,7 +162,9 @@ def test_a_batch_whose_samples_mix_is_fixed():
 def test_outputs_that_are_inputs_constants_or_repeats_have_tensors_of_their_own():
     graph, (x,) = Case(elementwise.tanh, f32(3)).build()
     ends = (*graph.inputs, *graph.outputs * 2, elementwise.add([1.0], [2.0]))
-    assert_matches(in_litert(Graph(graph.inputs, ends), [x]), [x, *[np.tanh(x)] * 2, np.float32([3])])
+    assert_matches(
+        in_litert(Graph(graph.inputs, ends), [x]), [x, *[np.tanh(x)] * 2, np.float32([3])]
+    )
 
 
 def test_a_cut_model_loses_the_signatures_that_no_longer_fit():

@@ -19,7 +19,7 @@ from ulna.graph import (
     UnsupportedError,
     Value,
 )
-from ulna.ops.contraction import MatMul, TransposedConvolution
+from ulna.ops.contraction import Contraction, MatMul, TransposedConvolution
 from ulna.ops.elementwise import Clamp, Convert
 from ulna.quantization import parameters
 from ulna.quantization.calibration import Range, Seen, checked_range
@@ -116,11 +116,13 @@ class _Builder:
 
     def integer(self, value: Value, reader: Node, element: Element | None = None) -> Value:
         """The value in this type, or else in the one that suits it."""
-        if value.data is not None:
+        if value.data is not None and element is None:
             ends = checked_range(float(value.real.min(initial=0)), float(value.real.max(initial=0)))
-            if not (element or ends):
+            if ends is None:
                 raise _StaysFloatError("it has a constant that is huge or not finite")
-            return parameters.in_type(value, element or parameters.spanning(*ends, self.dtype))  # type: ignore[misc, call-arg]
+            element = parameters.spanning(*ends, self.dtype)
+        if value.data is not None and element:
+            return parameters.in_type(value, element)
         if value not in self.integers:
             real = self.real(value, reader)
             self.integers[value] = _converted(real, self.element(value)[0], reader)
@@ -156,12 +158,12 @@ class _Builder:
         return parameters.spanning(*ends, self.dtype), saturates
 
     def add_quantised(self, node: Node) -> Step:
-        before = set(self.integers)
+        before = len(self.integers)
         try:
             step = self._quantised(node)
         except _StaysFloatError:
-            for unused in self.integers.keys() - before:
-                del self.integers[unused]
+            while len(self.integers) > before:  # Forget the inputs that were quantised for it.
+                self.integers.popitem()
             raise
         for old, new in zip(node.outputs, step.new.outputs, strict=True):
             new.name = old.name
@@ -174,9 +176,7 @@ class _Builder:
     def _quantised(self, node: Node) -> Step:
         name, into, saturates = self.call(node).name, None, False
         lacking = _StaysFloatError(f"TFLite has no {self.dtype} kernel for {name}")
-        if self.call(node).fits and not hasattr(
-            node.op, "contract"
-        ):  # Its types are its own affair.
+        if self.call(node).fits and not isinstance(node.op, Contraction):  # A loop, say.
             raise lacking
         if node.output in self.seen and name not in kernels.MOVERS | kernels.BLENDERS:
             into = kernels.fixed_result(name, self.dtype)
@@ -186,14 +186,18 @@ class _Builder:
             inputs = list(self._layer(node, axis))
         else:
             shared = into if name in kernels.JOINERS else None
-            numbers = node.operands[:1] if name == "LEAKY_RELU" else node.operands
+            numbers = {
+                value
+                for value in node.operands[: 1 if name == "LEAKY_RELU" else None]
+                if value in self.seen or (value.data is not None and value.element.real == FLOAT32)
+            }
             inputs = [
-                self.integer(value, node, shared)
-                if value
-                and value in numbers
-                and value.element.real == FLOAT32
-                and (value.data is not None or value in self.seen)
-                else value and self.real(value, node)
+                value
+                and (
+                    self.integer(value, node, shared)
+                    if value in numbers
+                    else self.real(value, node)
+                )
                 for value in node.inputs
             ]
         x = inputs[node.inputs.index(kernels.principal(node))]

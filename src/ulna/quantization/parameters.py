@@ -52,15 +52,12 @@ def rounded_weights(
         return in_type(weights, Element(np.float16))
     if scheme.weights == np.uint8:
         low, high = min(float(real.min()), 0), max(float(real.max()), 0)
-        growth = max(255 * float(np.max(least)) / (high - low or 1), 1)
-        return in_type(
-            weights, spanning(low * growth, (high if high - low else 1) * growth, scheme.weights)
-        )
-    others = tuple(other for other in range(weights.rank) if other != axis)
-    scales = np.abs(real).max(others) / 127
-    if weights.dtype == np.int8 and weights.element.axis in (None, axis):
-        if not weights.element.zero_point().any():  # Rounding them again would only add error.
-            scales = np.broadcast_to(weights.element.scale(), scales.shape)
+        high = max(high, low + 255 * float(np.max(least)))
+        return in_type(weights, spanning(low, high, scheme.weights))
+    scales = np.abs(real).max(tuple(other for other in range(weights.rank) if other != axis)) / 127
+    old = weights.element
+    if old.dtype == np.int8 and old.axis in (None, axis) and not old.zero_point().any():
+        scales = np.broadcast_to(old.scale(), scales.shape)  # Rounding again would add error.
     scales = np.maximum(np.maximum(scales, least), _LEAST_SCALE)
     return in_type(
         weights,

@@ -37,8 +37,8 @@ def to_narrow_weights(
             conversion.kept[node], weights = f"its weights do not fit in {scheme.weights}", {}
         for place, value in weights.items():
             inputs[place] = rounded_weights(value, scheme, channel_axis(node))
-        if isinstance(op, Scan):
-            inner = to_narrow_weights(op.body, scheme, lambda _, loop=node: is_unwanted(loop))  # type: ignore[misc]
+        if isinstance(op, Scan) and not is_unwanted(node):
+            inner = to_narrow_weights(op.body, scheme, is_unwanted)
             op = replace(op, body=inner.graph)
             conversion.steps += inner.steps
         new = node.with_inputs(inputs, op)
@@ -54,10 +54,7 @@ def to_narrow_weights(
 def _weight_places(node: Node) -> tuple[int, ...]:
     if isinstance(node.op, Lstm):
         return _LSTM_WEIGHTS
-    if isinstance(node.op, Gather):  # An embedding, but no short list of numbers such as anchors.
-        return (
-            (0,)
-            if node.is_determined and node.operands[0].rank > 1 and node.operands[0].size >= 1024
-            else ()
-        )
+    if isinstance(node.op, Gather) and node.is_determined:
+        table = node.operands[0]  # An embedding, but no short list of numbers such as anchors.
+        return (0,) if table.rank > 1 and table.size >= 1024 else ()
     return () if channel_axis(node) is None else (1,)

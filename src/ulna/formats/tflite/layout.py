@@ -112,7 +112,7 @@ class Subgraph:
                 subgraph = Subgraph(self.file)
                 subgraph.fill(arrange(nested, None))
                 fields[name] = subgraph.number
-        self._emit(call, results, node.layers[-1].name if node.layers else "")
+        self._emit(call, results, f"{node.layers[-1].name}/{call.name}" if node.layers else "")
 
     def _emit(self, call: Call, results: Sequence[Value], layer: str = "") -> None:
         code = call.name, isinstance(call.options, bytes)

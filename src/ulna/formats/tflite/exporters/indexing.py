@@ -16,8 +16,8 @@ from ulna.ops.lookup import SegmentReduce
 from ulna.ops.movement import Reshape
 from ulna.ops.reduction import ArgReduce, Reduce
 from ulna.ops.resize import Resize
-from ulna.rewrite.matching import made_by
 from ulna.ops.sequences import CumulativeSum, TopK, Unique
+from ulna.rewrite.matching import made_by
 
 _REDUCTIONS = {
     "sum": "SUM",
@@ -96,7 +96,9 @@ def _enlarges(node: Node) -> bool:
         return False
     length = x.shape[node.op.axis]
     factor = indices.size // length
-    return factor.bit_count() == 1 and np.array_equal(indices.data, np.arange(length).repeat(factor))
+    return factor.bit_count() == 1 and np.array_equal(
+        indices.data, np.arange(length).repeat(factor)
+    )
 
 
 @exports(Gather)
