@@ -8,18 +8,16 @@ import argparse
 
 import numpy as np
 from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
+from tokenizers import Padding, Tokenizer
 
 import ulna
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
-#: The model was trained on texts of up to this many tokens.
-LONGEST = 256
 
 
 def embed(network, tokenizer, sentences):
     """A unit vector for each sentence: the mean over its tokens."""
-    encodings = tokenizer.encode_batch(sentences)
+    encodings = tokenizer.encode_batch(sentences, padding=Padding())
     tokens = np.array([encoding.ids for encoding in encodings], np.int64)
     mask = np.array([encoding.attention_mask for encoding in encodings], np.int64)
     (states,) = network.run(
@@ -34,9 +32,7 @@ def main():
     parser.add_argument("query")
     parser.add_argument("sentences", nargs="+")
     arguments = parser.parse_args()
-    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-    tokenizer.enable_padding()
-    tokenizer.enable_truncation(LONGEST)
+    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json")).compile()
     network = ulna.load(f"hf://{REPOSITORY}/onnx/model.onnx")
     query, *others = embed(network, tokenizer, [arguments.query, *arguments.sentences])
     ranked = sorted(zip(others @ query, arguments.sentences, strict=True), reverse=True)

@@ -73,7 +73,8 @@ class DetectionPostProcess(Op):
         """Fill in one sample's results. Only the boxes that come up for choice are decoded."""
 
         def decode(boxes: Array) -> Array:
-            code = _real(encodings.array[sample, boxes, :4], encodings) / np.float32(self.scales)
+            code = _real(encodings.array[sample, boxes, :4], encodings)
+            code /= np.array(self.scales, np.float32)
             anchor = _real(anchors.array[boxes], anchors)
             centre = code[:, :2] * anchor[:, 2:] + anchor[:, :2]
             half = np.exp(code[:, 2:]) * anchor[:, 2:] / 2
@@ -108,7 +109,7 @@ class DetectionPostProcess(Op):
             corners = np.concatenate([corners, new_corners])
             clashes = overlaps(corners, new_corners) > self.iou_threshold
             clashes &= rows[:, None] == new_rows
-            dropped, earlier = clashes[kept].any(axis=0), len(kept)
+            dropped, earlier = np.asarray(clashes[kept].any(axis=0)), len(kept)
             for place, row in enumerate(new_rows.tolist()):
                 if len(kept) < self.max_detections and taken[row] < quota and not dropped[place]:
                     kept.append(earlier + place)

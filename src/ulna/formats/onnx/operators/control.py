@@ -68,7 +68,7 @@ def loop(
         for each, row in zip(rows, results[count:], strict=True)
     ]
     inputs = (*graph.inputs, limit, *rows)
-    going = Reshape()(going, ()) if condition else graph.inputs[1]
+    going = Reshape()(going, ()) if condition or not trips else graph.inputs[1]
     outputs = (add(trip, np.int64(1)), going, *results[:count], *own[count:], limit, *appended)
     test = Graph(inputs, (bitwise_and(less(trip, limit), graph.inputs[1]),))
     no_rows = [

@@ -20,11 +20,13 @@ from ulna.ops.bits import stored
 from ulna.ops.checks import resolve_axis
 from ulna.ops.elementwise import Clamp, Convert, Reinterpret, add, multiply, subtract
 from ulna.ops.indexing import Gather
-from ulna.ops.movement import Concat
+from ulna.ops.movement import Concat, Reshape, Transpose
 from ulna.ops.reduction import Reduce
 from ulna.ops.slicing import reshaped
 
 UINT8, INT16 = Element(np.uint8), Element(np.int16)
+#: Rounding may come before these as well as after them.
+_COMMUTING = (Clamp, Reshape, Transpose)
 
 
 def _fixed(scale: Value, zero: Value | None, axis: int | None = None) -> Quantization | None:
@@ -123,8 +125,8 @@ def _rounded_into(x: Value, element: Element) -> Value | None:
     operands = node.operands
     if isinstance(node.op, Operator) and any(value.quantization for value in operands):
         result = replace(node.op, results=(element,))(*node.inputs)
-    elif isinstance(node.op, Clamp) and (inner := _rounded_into(operands[0], element)):
-        result = node.op(inner)  # Rounding keeps the order, so it may come before a limit.
+    elif isinstance(node.op, _COMMUTING) and (inner := _rounded_into(operands[0], element)):
+        result = node.op(inner, *operands[1:])
     elif isinstance(node.op, Concat):
         parts = (_rounded_into(part, element) or Convert()(part, into=element) for part in operands)
         result = node.op(*parts)
