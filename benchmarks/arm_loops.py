@@ -30,7 +30,8 @@ def matrix_product(is_quantised: bool) -> Graph:
     element = Element(np.int8, Quantization(0.1)) if is_quantised else Element(np.float32)
     x = Value(element, (ROWS, DEPTH))
     weights = np.random.default_rng(0).integers(-127, 128, (DEPTH, COLUMNS))
-    return Graph((x,), (MatMul()(Clamp(0, 6)(x), constant(weights, element.dtype, element.quantization)),))
+    known = constant(weights, element.dtype, element.quantization)
+    return Graph((x,), (MatMul()(Clamp(0, 6)(x), known),))
 
 
 def inner_loop(listing: str) -> list[str]:

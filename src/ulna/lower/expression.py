@@ -202,7 +202,8 @@ def number(value: float, dtype: DTypeLike) -> Expression:
 def load(view: View, offset: Expression | None = None) -> Expression:
     """The entry of `view`, or the one `offset` entries past it."""
     data = view.buffer.data
-    if data is None:
+    # Only integers and small tables gain from bounds, which take time to find.
+    if data is None or (data.dtype.kind == "f" and data.size > 4096):
         return Expression("load", view.dtype, (offset,) if offset else (), view=view)
     if data.size == 1:
         return number(data.item(), view.dtype)

@@ -20,6 +20,8 @@ class Buffer:
     data: Array | None = None
     #: Whether it is an input or an output, which belongs to the caller.
     external: bool = False
+    #: A digest that stands for `data`, if its maker knows one without reading it.
+    digest: str = ""
 
 
 @dataclass(frozen=True)

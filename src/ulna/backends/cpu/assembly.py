@@ -106,8 +106,7 @@ class Assembly:
     def _place(self, buffer: Buffer) -> tuple[int, int]:
         """The base that a buffer lies in, and its offset."""
         if buffer not in self._places:
-            assert buffer.data is not None
-            block, offset = self.constants.place(buffer.data)
+            block, offset = self.constants.place(buffer)
             self._places[buffer] = self._first_block + block, offset
         return self._places[buffer]
 

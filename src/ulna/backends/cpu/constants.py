@@ -1,12 +1,15 @@
 """Lays out a program's constants: the small ones together, and each large one by itself."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ulna.backends.cpu.artifact import LIVE_WEIGHTS
-from ulna.backends.digests import content_digest
+from ulna.backends.digests import content_digest, key
 from ulna.backends.memory import allocate
-from ulna.graph import Array
+from ulna.graph import Array, DType
 from ulna.lower.arena import ALIGNMENT, aligned
+from ulna.lower.views import Buffer, View
 
 #: A constant of this size is a block of its own.
 LARGE_BYTES = 1 << 17
@@ -21,12 +24,13 @@ class Constants:
         self._tables: dict[int, Array] = {}
         self._table_bytes = 0
 
-    def place(self, data: Array) -> tuple[int, int]:
+    def place(self, buffer: Buffer) -> tuple[int, int]:
         """The block that holds this constant, and its offset there."""
-        digest = content_digest(data)
+        assert buffer.data is not None
+        digest = buffer.digest or content_digest(buffer.data)
         if digest in self._places:
             return self._places[digest]
-        content = np.ravel(data).view(np.uint8)
+        content = buffer.data.view(np.uint8)
         if content.size < LARGE_BYTES:
             self._places[digest], self._tables[self._table_bytes] = (0, self._table_bytes), content
             self._table_bytes += aligned(content.size)
@@ -40,6 +44,27 @@ class Constants:
 
     def tables(self) -> Array:
         return _block(self._tables, self._table_bytes)
+
+
+def derived(source: View, recipe: object, dtype: DType, make: Callable[[], Array]) -> View:
+    """What `make` gives, by a `recipe`, from a constant. It is not made again while in use."""
+    digest = key(source.buffer.data, source.offset, _distinct(source), recipe, dtype.str)
+    block = LIVE_WEIGHTS.get(digest)
+    data = (
+        make().astype(dtype, "C", copy=False).ravel()
+        if block is None
+        else block[:-ALIGNMENT].view(dtype)
+    )
+    return View(Buffer(dtype, data.size, data, digest=digest), (), ())
+
+
+def _distinct(view: View) -> list[tuple[int, int]]:
+    """The axes along which the view does not just repeat, which no batch size changes."""
+    return [
+        (size, step)
+        for size, step in zip(view.shape, view.strides, strict=True)
+        if step and size > 1
+    ]
 
 
 def _block(contents: dict[int, Array], size: int) -> Array:

@@ -141,15 +141,19 @@ class Function:
         self._lines += [f"br label %{start}", f"{after}:"]
 
     @contextmanager
-    def loop(self, start: Index, stop: Index) -> Iterator[Index]:
-        """Run the block for each index from `start` up to `stop`, which must be greater."""
+    def loop(self, start: Index, stop: Index, innermost: bool = False) -> Iterator[Index]:
+        """Run the block for each index from `start` up to `stop`, which must be greater.
+
+        LLVM may search for ways to step the addresses of an `innermost` loop. For the others that
+        would double the time to compile, so a xor with 0 hides their index from it.
+        """
         if isinstance(start, int) and isinstance(stop, int) and stop == start + 1:
             yield start
             return
         counter, body, after = self.variable(self.index(start)), self._new_name(), self._new_name()
         self.start_block(body)
         index = counter.get()
-        yield index
+        yield index if innermost else index.apply("xor", 0)
         counter.set(following := index + 1)
         is_last = following.apply("equal", stop)
         self._lines += [f"br {is_last}, label %{after}, label %{body}", f"{after}:"]
@@ -158,7 +162,7 @@ class Function:
         """Every index below `count`, in a loop whose body is written out `unroll` times."""
         turns = count // unroll
         if turns:
-            with self.loop(0, turns) as turn:
+            with self.loop(0, turns, innermost=True) as turn:
                 first = turn * unroll
                 yield from (first + step for step in range(unroll))
         yield from range(turns * unroll, count)

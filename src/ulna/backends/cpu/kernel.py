@@ -41,7 +41,7 @@ class Kernel(Function):
         #: The memory that each thread needs for itself.
         self.scratch_bytes = 0
         self._pool = Buffer(BYTE, 0, np.empty(0, BYTE))
-        self._pooled: dict[bytes, int] = {}
+        self._pooled: dict[bytes, Pointer] = {}
 
     def pointer(self, view: View) -> Pointer:
         """The address of the view's first entry."""
@@ -59,15 +59,15 @@ class Kernel(Function):
 
     def parameter(self, number: float, dtype: DType, lanes: int) -> Vector:
         """A number that lies among the weights, so that the code does not depend on it."""
-        whole = self.target.lanes(dtype)
-        entries = np.full(whole, number, dtype).view(BYTE)
-        start = self._pooled.setdefault(entries.tobytes(), self._pool.size)
-        if start == self._pool.size:
+        whole, entry = self.target.lanes(dtype), dtype.type(number).tobytes()
+        if entry not in self._pooled:
             assert self._pool.data is not None
-            self._pool.data = np.concatenate([self._pool.data, entries])
-            self._pool.size += entries.size
-        vector = (self.pointer(View(self._pool, (), ())) + start).to(dtype).load(min(lanes, whole))
-        return vector.shuffle(lane % whole for lane in range(lanes))
+            with self.at_entry():
+                self._pooled[entry] = self.pointer(View(self._pool, (), ())) + self._pool.size
+            self._pool.data = np.append(self._pool.data, np.frombuffer(entry * whole, BYTE))
+            self._pool.size = self._pool.data.size
+        vector = self._pooled[entry].to(dtype).load(min(lanes, whole))
+        return vector if lanes <= whole else vector.shuffle(lane % whole for lane in range(lanes))
 
     def scratch(self, dtype: DType, count: int) -> Pointer:
         """Memory of this thread's own, which no other step sees."""

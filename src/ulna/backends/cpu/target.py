@@ -39,9 +39,8 @@ class Dot:
         if self.total.kind == "f":
             return x.standard("fmuladd", weights, total)
         if self.intrinsic:
-            arguments = (total,) * self.accumulates + (
-                (weights, x) if self.x_last else (x, weights)
-            )
+            factors = (weights, x) if self.x_last else (x, weights)
+            arguments = (total, *factors) if self.accumulates else factors
             result = total.function.intrinsic(self.intrinsic, total.dtype, total.lanes, *arguments)
             return result if self.accumulates else total + result
         if self.depth == 1:

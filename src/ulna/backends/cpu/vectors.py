@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
@@ -39,6 +40,7 @@ _BINARY = {
 }
 
 
+@cache
 def type_name(dtype: DType, lanes: int = 1) -> str:
     if dtype.kind == "f":
         scalar = {2: "half", 4: "float", 8: "double"}[dtype.itemsize]
@@ -165,7 +167,7 @@ class Vector:
             name = f"llvm.fpto{'si' if new.kind == 'i' else 'ui'}.sat.{types}"
             return self.function.intrinsic(name, new, self.lanes, self)
         if type_name(old) == type_name(new):
-            return replace(self, dtype=new)
+            return Vector(self.function, self.name, new, self.lanes)
         wider = new.itemsize > old.itemsize or old == BOOL
         if new.kind != "f":
             instruction = ("sext" if old.kind == "i" else "zext") if wider else "trunc"
@@ -197,9 +199,7 @@ class Vector:
             extract = f"extractelement {source}, i32 {order[0] % self.lanes}"
             return source if self.lanes == 1 else self.result(extract, lanes=1)
         first, second = self._as_vector(), (self if other is None else other)._as_vector()
-        mask = ", ".join(f"i32 {lane}" for lane in order)
-        instruction = f"shufflevector {first}, {second}, <{len(order)} x i32> <{mask}>"
-        return self.result(instruction, lanes=len(order))
+        return self.result(f"shufflevector {first}, {second}, {_mask(*order)}", lanes=len(order))
 
     def _as_vector(self) -> str:
         if self.lanes > 1:
@@ -230,6 +230,12 @@ def join(pieces: Sequence[Vector]) -> Vector:
     return whole
 
 
+@lru_cache(1024)
+def _mask(*lanes: int) -> str:
+    return f"<{len(lanes)} x i32> <{', '.join(f'i32 {lane}' for lane in lanes)}>"
+
+
+@cache
 def _suffix(dtype: DType, lanes: int) -> str:
     scalar = f"f{8 * dtype.itemsize}" if dtype.kind == "f" else type_name(dtype)
     return scalar if lanes == 1 else f"v{lanes}{scalar}"
@@ -257,10 +263,8 @@ class Pointer:
         return Pointer(self.function, self.name, np.dtype(dtype))
 
     def load(self, lanes: int = 1, stride: int = 1, stays: bool = False) -> Vector:
-        """Entries `stride` apart, or one scalar if that is 0. A load that `stays` is not moved."""
-        if (
-            lanes >= 4 and 1 < stride <= 4
-        ):  # Two loads that end where the entries do, and a shuffle.
+        """Entries `stride` apart, or a scalar if that is 0. A load that `stays` is not moved."""
+        if lanes >= 4 and 1 < stride <= 4:  # Two loads and a shuffle.
             half = lanes * stride // 2
             back = 2 * half - (lanes - 1) * stride - 1
             places = (lane * stride for lane in range(lanes))

@@ -34,7 +34,7 @@ class Panels:
     dot: Dot
     columns: int
     vectors: int
-    #: Where few columns would waste lanes, each of a lone panel's has this many, for parts of its sum.
+    #: Where a few columns would waste lanes, each has this many, which share its sum.
     fold: int = 1
 
     @property
@@ -93,6 +93,10 @@ class Panels:
     def load(self, address: Pointer) -> list[Vector]:
         """A panel of values that `arrange` has laid out."""
         return [(address + start).load(self.lanes) for start in range(0, self.width, self.lanes)]
+
+    def store(self, vectors: Sequence[Vector], address: Pointer) -> None:
+        for place, vector in enumerate(vectors):
+            (address + place * self.lanes).store(vector)
 
     def add(self, total: Vector, x: Vector, weights: Vector) -> Vector:
         """One dot product onto a vector of sums."""

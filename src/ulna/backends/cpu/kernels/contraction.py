@@ -1,9 +1,8 @@
 """The contraction primitive: tiles of sums in registers, over blocks of weights in the cache."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from ulna.backends.cpu.function import at_most, offset
 from ulna.backends.cpu.kernel import Kernel
 from ulna.backends.cpu.kernels import winograd
 from ulna.backends.cpu.kernels.columns import Ending, word_dot
-from ulna.backends.cpu.kernels.evaluation import operations
+from ulna.backends.cpu.kernels.evaluation import operations, overlapped
 from ulna.backends.cpu.kernels.matrices import Matrices
 from ulna.backends.cpu.kernels.packing import (
     Packed,
@@ -20,7 +19,7 @@ from ulna.backends.cpu.kernels.packing import (
     pack_now,
     widen,
 )
-from ulna.backends.cpu.kernels.summing import Ahead, sum_tile
+from ulna.backends.cpu.kernels.summing import Ahead, Sums, sum_tile
 from ulna.backends.cpu.kernels.tiles import Tile, choose_tile
 from ulna.backends.cpu.target import Dot, Target
 from ulna.backends.cpu.vectors import Index, Pointer, Vector
@@ -30,6 +29,8 @@ from ulna.lower.views import View
 
 #: The weights that every row passes before the next are taken up: a part of the second-level cache.
 BLOCK_BYTES = 96 * 1024
+#: An epilogue of this many operations is not written out for every row of a tile.
+LONG_EPILOGUE = 10
 
 
 def emit_contraction(kernel: Kernel, step: Step, core: Contraction) -> None:
@@ -77,7 +78,7 @@ class _Direct:
         # The zero of `x` is folded into the bias where the weights are known.
         self.zero = core.zero if weights is None else 0
         if weights is not None:
-            self.packed = pack_constant(kernel, weights, runs, panels)
+            self.packed = pack_constant(kernel, matrices, weights, panels)
             if dot in kernel.target.byte_dots and self.packed.bias:
                 ones = np.ones(self.panel_size // panels.registers, dot.weight)
                 self.ones = Packed(kernel.constant(ones))
@@ -99,15 +100,17 @@ class _Direct:
             number = offset(batch, batch_strides) + start
             weights = self._block_weights(batch, number, start, count, per_block)
             with kernel.loop(first, last) as tile:
-                x, *others = (
-                    matrices.row_addresses(kernel, view, batch, tile, self.tile.rows)
-                    for view in (matrices.core.x, *matrices.step.views)
-                )
-                rows, extra = dict(zip(matrices.step.views, others, strict=True)), self._row_sums(x)
+                top = overlapped(tile, self.tile.rows, matrices.rows)
+                x = matrices.row_addresses(kernel, matrices.core.x, batch, top, self.tile.rows)
+                extra = self._row_sums(x)
                 with kernel.loop(0, count) as panel:
                     own = weights + panel * self.panel_size
                     ahead = self._ahead(number + per_block + panel, tile)
-                    self._emit_tile(x, own, ahead, extra, rows, start + panel, number + panel)
+                    starts = self._starts(number + panel, extra)
+                    sums = sum_tile(
+                        kernel, panels, starts, x, matrices.summed, own, self.zero, ahead
+                    )
+                    self._finish(sums, batch, top, panels.start(start + panel), number + panel)
 
     def _blocks(self) -> tuple[int, int]:
         """How many blocks the panels form, and how many panels each has."""
@@ -151,26 +154,35 @@ class _Direct:
         sums = sum_tile(kernel, panels, zeros, x, self.matrices.summed, self.ones)
         return [total * kernel.parameter(self.packed.bias, dtype, total.lanes) for (total,) in sums]
 
-    def _emit_tile(
-        self,
-        x: Sequence[Pointer],
-        weights: Packed,
-        ahead: Ahead | None,
-        extra: Sequence[Vector] | None,
-        rows: Mapping[View, Sequence[Pointer]],
-        panel: Index,
-        number: Index,
+    def _starts(self, number: Index, extra: Sequence[Vector] | None) -> Sums:
+        """`number` counts the panels through the whole batch."""
+        biases = self.ending.biases(number)
+        if extra is None:
+            return [biases] * self.tile.rows
+        return [[bias + lack for bias in biases] for lack in extra]
+
+    def _finish(
+        self, sums: Sums, batch: Sequence[Index], top: Index, column: Index, number: Index
     ) -> None:
-        """`panel` counts within one matrix of weights, and `number` through the whole batch."""
-        kernel, panels, biases = self.kernel, self.panels, self.ending.biases(number)
-        starts = [
-            [bias + extra[row] if extra else bias for bias in biases] for row in range(len(x))
-        ]
-        sums = sum_tile(kernel, panels, starts, x, self.matrices.summed, weights, self.zero, ahead)
-        column = panels.start(panel)
+        """A long epilogue is a loop over the rows, whose sums wait in memory."""
+        kernel, matrices, panels = self.kernel, self.matrices, self.panels
 
-        def locate(row: int, view: View) -> tuple[Pointer, int]:
-            return rows[view][row] + offset([column], view.strides[-1:]), view.strides[-1]
+        def finish_rows(rows: Sums, first: Index) -> None:
+            addresses = {
+                view: matrices.row_addresses(kernel, view, batch, first, len(rows), column)
+                for view in matrices.step.views
+            }
+            for row, totals in enumerate(rows):
+                places = {
+                    view: (starts[row], view.strides[-1]) for view, starts in addresses.items()
+                }
+                self.ending.finish(totals, number, places.__getitem__)
 
+        if operations(matrices.step.value) < LONG_EPILOGUE or len(sums) == 1:
+            finish_rows(sums, top)
+            return
+        room = kernel.scratch(panels.dot.total, len(sums) * panels.width)
         for row, totals in enumerate(sums):
-            self.ending.finish(totals, number, partial(locate, row))
+            panels.store(totals, room + row * panels.width)
+        with kernel.loop(0, len(sums)) as turn:
+            finish_rows([panels.load(room + turn * panels.width)], top + turn)

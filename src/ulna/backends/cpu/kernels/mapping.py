@@ -52,7 +52,7 @@ def emit_map(kernel: Kernel, step: Step) -> None:
 
 
 def _dense_axis(step: Step, shape: Shape) -> int | None:
-    """An axis along which the largest input lies dense, if the output's last axis does not suit it."""
+    """The axis along which the largest input lies dense, if that is not the output's."""
     largest = max(step.value.views, key=lambda view: view.buffer.size, default=None)
     source, out = largest and largest.reshape(shape), step.out.reshape(shape)
     if not (source and out and out.strides[-1] == 1) or source.strides[-1] == 1:

@@ -8,7 +8,6 @@ import numpy as np
 
 from ulna.backends.cpu.function import offset, unravel
 from ulna.backends.cpu.kernel import Kernel
-from ulna.backends.cpu.kernels.evaluation import overlapped
 from ulna.backends.cpu.vectors import Index, Pointer
 from ulna.graph import Array, Shape
 from ulna.lower.primitives import Contraction, Step
@@ -74,11 +73,18 @@ class Matrices:
         return np.asarray(np.broadcast_to(values, shape)[tuple(first_row)])
 
     def row_addresses(
-        self, kernel: Kernel, view: View, batch: Sequence[Index], tile: Index, height: int
+        self,
+        kernel: Kernel,
+        view: View,
+        batch: Sequence[Index],
+        first: Index,
+        height: int,
+        column: Index = 0,
     ) -> list[Pointer]:
-        """Where the rows of a tile start in a view. The last tile overlaps the one before."""
-        origin = kernel.pointer(view) + offset(batch, view.pick(self.batch_axes).strides)
-        (rows,), first = merge_axes([view.pick(self.row_axes)]), overlapped(tile, height, self.rows)
+        """Where a column of a view lies, in the rows of a tile."""
+        strides = view.pick([*self.batch_axes, -1]).strides
+        origin = kernel.pointer(view) + offset([*batch, column], strides)
+        (rows,) = merge_axes([view.pick(self.row_axes)])
         if len(rows.shape) == 1 or rows.shape[-1] % height == 0:
             start = origin + offset(unravel(first, rows.shape), rows.strides)
             return [start + row * rows.strides[-1] for row in range(height)]

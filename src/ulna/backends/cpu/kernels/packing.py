@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ulna.backends.cpu.constants import derived
 from ulna.backends.cpu.function import offset
 from ulna.backends.cpu.kernel import Kernel
 from ulna.backends.cpu.kernels.columns import Panels
@@ -50,12 +51,17 @@ class Packed:
         return stored + kernel.parameter(self.bias, dtype, lanes) if self.bias else stored
 
 
-def pack_constant(kernel: Kernel, weights: Array, runs: Sequence[int], panels: Panels) -> Packed:
+def pack_constant(kernel: Kernel, matrices: Matrices, weights: Array, panels: Panels) -> Packed:
     """Pack `[*batch, columns, *runs]`. Quantised weights take a byte each if they can."""
-    bias, ordered = byte_offset(weights), in_reading_order(weights, runs, panels)
-    if bias is None:
-        return Packed(kernel.constant(ordered.astype(panels.dot.weight, "C")))
-    return Packed(kernel.constant((ordered - bias).astype(INT8, "C")), bias)
+    bias, runs = byte_offset(weights), matrices.summed.shape
+
+    def packed() -> Array:
+        ordered = in_reading_order(weights, runs, panels)
+        return ordered - bias if bias else ordered
+
+    dtype = panels.dot.weight if bias is None else INT8
+    view = derived(matrices.weights, (weights.shape, panels), dtype, packed)
+    return Packed(kernel.pointer(view), bias or 0)
 
 
 def widen(kernel: Kernel, packed: Packed, count: Index, panel_size: int, room: Pointer) -> Packed:

@@ -22,7 +22,7 @@ Sums: TypeAlias = list[list[Vector]]
 Ahead: TypeAlias = tuple[Pointer, int]
 
 #: About how many multiply instructions the loop is unrolled to.
-UNROLLED_PRODUCTS = 48
+UNROLLED_PRODUCTS = 32
 
 
 def sum_tile(

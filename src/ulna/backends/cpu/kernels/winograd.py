@@ -12,6 +12,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from ulna.backends.cpu.constants import derived
 from ulna.backends.cpu.function import at_most, offset, unravel
 from ulna.backends.cpu.kernel import Kernel
 from ulna.backends.cpu.kernels.columns import Ending, word_dot
@@ -135,7 +136,7 @@ def _transformed_filters(core: Contraction, scheme: Scheme) -> Array:
     both_axes /= scheme.gain**2 if core.dtype.kind == "f" else 1
     filters = _filters(core)
     taps = np.moveaxis(filters, 0, 2).reshape(9, -1)
-    return np.asarray(both_axes @ taps).reshape(-1, len(filters), filters.shape[-1])
+    return np.asarray((both_axes @ taps).reshape(-1, len(filters), filters.shape[-1]))
 
 
 def _is_sound(core: Contraction, scheme: Scheme) -> bool:
@@ -178,8 +179,13 @@ class _Winograd:
         self.kernel, self.step, self.core, self.plan = kernel, step, core, plan
         self.panels, self.side = panels, side = plan.tile.panels, plan.scheme.size + 2
         dot, depth, self.points = panels.dot, core.x.shape[-1], side * side
-        filters = _transformed_filters(core, plan.scheme).astype(dot.weight)
-        self.weights = kernel.constant(in_reading_order(filters, [depth], panels).swapaxes(0, 1))
+
+        def packed() -> Array:
+            filters = _transformed_filters(core, plan.scheme).astype(dot.weight)
+            return in_reading_order(filters, [depth], panels).swapaxes(0, 1)
+
+        recipe = plan.scheme.size, _filters(core).shape, panels
+        self.weights = kernel.pointer(derived(core.weights, recipe, dot.weight, packed))
 
         def per_column(values: Array) -> Array:
             return np.broadcast_to(values, step.out.shape[-2:])[0]
@@ -248,8 +254,7 @@ class _Winograd:
         sums = sum_tile(kernel, panels, starts, x, summed, weights, 0, ahead if is_far else None)
         room = self.sums + first_row * self.sum_stride + point * panels.width
         for row, totals in enumerate(sums):
-            for vector, total in enumerate(totals):
-                (room + (row * self.sum_stride + vector * panels.lanes)).store(total)
+            panels.store(totals, room + row * self.sum_stride)
 
     def _finish_patch(self, patch: Index, panel: Index, sums: Pointer) -> None:
         kernel, panels, scheme = self.kernel, self.panels, self.plan.scheme
