@@ -8,15 +8,16 @@ from support import needs
 from support.litert import interpreter, invoke
 from support.photos import crops
 from ulna.formats.tflite.writer import write
-from ulna.graph import Element, Quantization
-from ulna.ops.rounding import store
 
 
 def answers(content, samples):
     engine = interpreter(content)
     (end,) = engine.get_input_details()
-    if end["dtype"] != np.float32:
-        samples = store(samples, Element(end["dtype"], Quantization(*end["quantization"])))
+    scale, zero_point = end["quantization"]
+    if scale:
+        samples = (
+            np.clip(np.rint(x / scale) + zero_point, -128, 127).astype(np.int8) for x in samples
+        )
     return np.array([invoke(engine, [sample[None]])[0].argmax() for sample in samples])
 
 

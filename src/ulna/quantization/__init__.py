@@ -64,20 +64,21 @@ def quantize(
     def is_unwanted(node: Node) -> bool:
         return any({layer.name, layer.op} & unwanted for layer in node.layers)
 
-    runs = feeding.runs(graph, () if samples is None else samples, progress)
-    first = list(itertools.islice(runs, _REPORTED_SAMPLES if chosen.activations is None else 1))
-    if not first and chosen.activations is not None:
-        remedy = "give typical inputs, or choose the scheme int8-weights or float16"
-        raise InputError("there are no samples to find the ranges from", remedy)
-    shapes = [array.shape for array in first[0]] if first else list(map(stored_shape, graph.inputs))
-    floats = arrange(graph, shapes)
-    if chosen.activations is None:
-        conversion = to_narrow_weights(floats, chosen, is_unwanted)
-    else:
+    calibrates = chosen.activations is not None
+    with feeding.tracked(() if samples is None else samples, progress and calibrates) as fed:
+        runs = feeding.runs(graph, fed)
+        first = list(itertools.islice(runs, _REPORTED_SAMPLES))
+        if calibrates and not first:
+            remedy = "give typical inputs, or choose the scheme int8-weights or float16"
+            raise InputError("there are no samples to find the ranges from", remedy)
+        shapes = [array.shape for array in first[0]] if first else map(stored_shape, graph.inputs)
+        floats = arrange(graph, list(shapes))
         given = {_tensor(floats, name): _range(name, ends) for name, ends in (ranges or {}).items()}
-        first += itertools.islice(runs, _REPORTED_SAMPLES - 1)
-        seen = calibrate(floats, itertools.chain(first, runs), method, percentile, chosen)
-        conversion = to_integers(floats, chosen, seen, given, is_unwanted, float_io)
+        if calibrates:
+            seen = calibrate(floats, itertools.chain(first, runs), method, percentile, chosen)
+            conversion = to_integers(floats, chosen, seen, given, is_unwanted, float_io)
+        else:
+            conversion = to_narrow_weights(floats, chosen, is_unwanted)
     if not conversion.steps:
         causes = "; ".join(dict.fromkeys(conversion.kept.values())) or "it has no float weights"
         raise ModelError(f"no layer of the model can be quantised ({causes})", "use a float model")

@@ -1,7 +1,9 @@
 """Turns a user's samples into the inputs of single runs, all of one shape."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from operator import length_hint
 from typing import Any
 
 import numpy as np
@@ -18,19 +20,33 @@ class Labelled:
     sample: Any
 
 
-def runs(graph: Graph, samples: Iterable[Any], progress: bool) -> Iterator[list[Array]]:
-    """The checked inputs of each run. A sample may be a batch, and the first fixes open axes."""
+@contextmanager
+def tracked(samples: Any, progress: bool) -> Iterator[Any]:
+    """The samples, checked to be an iterable, with a progress bar for as long as the block runs."""
     if isinstance(samples, Mapping):
         samples = [samples]
     if isinstance(samples, str | bytes) or not isinstance(samples, Iterable):
         cause = f"the samples must be arrays in an iterable, not {type(samples).__name__}"
         raise InputError(cause, "load them first, or use the command `ulna quantize`")
-    if progress:
-        from rich.console import Console
-        from rich.progress import track
+    if not progress:
+        yield samples
+        return
+    from rich.console import Console
+    from rich.progress import Progress
 
-        console = Console(stderr=True)
-        samples = track(samples, "calibrating", console=console)
+    with Progress(console=Console(stderr=True), redirect_stdout=False) as bar:
+        task = bar.add_task("calibrating", total=length_hint(samples) or None)
+
+        def counted() -> Iterator[Any]:
+            for sample in samples:
+                yield sample
+                bar.advance(task)
+
+        yield counted()
+
+
+def runs(graph: Graph, samples: Iterable[Any]) -> Iterator[list[Array]]:
+    """The checked inputs of each run. A sample may be a batch, and the first fixes open axes."""
     shapes: list[Shape] = []
     for number, entry in enumerate(samples):
         named = entry if isinstance(entry, Labelled) else Labelled(f"sample {number}", entry)

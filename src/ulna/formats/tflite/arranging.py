@@ -8,7 +8,7 @@ import numpy as np
 
 from ulna.formats.tflite.exporters import export, offer
 from ulna.formats.tflite.exporters.control import holds_its_state
-from ulna.formats.tflite.exporters.layers import with_sign
+from ulna.formats.tflite.exporters.operands import with_sign
 from ulna.formats.tflite.exporting import Call
 from ulna.graph import (
     FLOAT32,

@@ -15,6 +15,7 @@ from ulna.formats.tflite.records import Record
 from ulna.graph import INT32, Array, Graph, Node, State, UnsupportedError, Value
 from ulna.ops.elementwise import Clamp, Convert
 from ulna.ops.interpreter import holding
+from ulna.ops.movement import Reshape
 from ulna.ops.recurrent import Lstm
 from ulna.ops.shapes import ShapeOf
 
@@ -53,8 +54,8 @@ class Subgraph:
         variables = [state for state in graph.state if state.before not in held]
         self._read(variables)
         for node in graph.nodes:
-            # A conversion is added when something reads it, which an operator may not need to.
-            if node.output not in self.indices and not isinstance(node.op, Convert):
+            # These are added when something reads them, which an operator may not need to.
+            if node.output not in self.indices and not isinstance(node.op, Convert | Reshape):
                 self._add(node, _fusable(node, graph))
         for number, state in enumerate(variables):
             self._emit(Call("ASSIGN_VARIABLE", [self._handle(number), state.after]), [])

@@ -4,6 +4,7 @@ import numpy as np
 
 from ulna.formats.tflite import operators  # Importing it fills `DIRECT`.
 from ulna.formats.tflite.exporters import arithmetic, control, images, indexing, layers, movement
+from ulna.formats.tflite.exporters.operands import with_real_bias
 from ulna.formats.tflite.exporting import EXPORTERS, Call, Export
 from ulna.formats.tflite.importing import DIRECT
 from ulna.formats.tflite.kernels import has_kernel, principal
@@ -59,7 +60,7 @@ def _widened(node: Node) -> list[Value] | None:
         is_narrow = value.element == x.element and x.dtype.itemsize < 4
         return Convert()(value, into=INT32) if is_narrow and _is_entry(node, value) else value
 
-    inputs = tuple(value and wide(value) for value in layers.with_real_bias(node))
+    inputs = tuple(value and wide(value) for value in with_real_bias(node))
     results = node.op.apply(*inputs).outputs
     pairs = list(zip(results, node.outputs, strict=True))
     if inputs == node.inputs and all(new.element == old.element for new, old in pairs):

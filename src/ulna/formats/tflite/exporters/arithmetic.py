@@ -115,7 +115,7 @@ def _convert(_: Convert, node: Node) -> Export:
     if old == new:
         return x
     if not (old.quantization or new.quantization):
-        is_weight = x.data is not None and (old.dtype, new) == (np.float16, FLOAT32)
+        is_weight = x.data is not None and old.dtype == np.float16 and new == FLOAT32
         return Call("DEQUANTIZE" if is_weight else "CAST", [x], fits=True)
     if new == FLOAT32:
         if is_activation(old) or old.dtype.itemsize == 1:

@@ -5,37 +5,31 @@ from dataclasses import replace
 import numpy as np
 import tflite
 
+from ulna.formats.tflite.exporters.operands import layer
 from ulna.formats.tflite.exporting import (
     Call,
     Export,
     activated,
-    as_result,
     exports,
-    folded,
     integers,
 )
-from ulna.formats.tflite.kernels import MOST_GAIN, is_activation
+from ulna.formats.tflite.kernels import is_activation
 from ulna.formats.tflite.records import Record
 from ulna.graph import (
     FLOAT32,
-    Element,
     Node,
-    Quantization,
     Shape,
     UnsupportedError,
     Value,
-    constant,
 )
 from ulna.ops.contraction import (
-    Contraction,
     Convolution,
     MatMul,
     TransposedConvolution,
     is_exact,
-    sum_unit,
 )
-from ulna.ops.elementwise import Convert, Reinterpret, add
-from ulna.ops.movement import Pad, Reshape, Transpose
+from ulna.ops.elementwise import Convert, add
+from ulna.ops.movement import Pad, Reshape
 from ulna.ops.slicing import slice_axes
 from ulna.ops.sliding import Geometry, Sliding
 
@@ -64,7 +58,7 @@ def on_plane(op: Sliding, node: Node, **fields: Shape) -> Value:
         strides=(1, *op.strides) if op.strides else (),
         dilations=(1, *op.dilations) if op.dilations else (),
         padding=op.padding if isinstance(op.padding, str) else ((0, 0), *op.padding),
-        **fields,  # type: ignore[arg-type]
+        **fields,
     )
     row = plane(_with_row(x), *map(_with_row, others[:1]), *others[1:], into=node.output.element)
     return Reshape()(row, node.output.shape)
@@ -89,21 +83,21 @@ def _convolution(op: Convolution, node: Node) -> Export:
     x, weights, *bias = node.operands
     if x.rank == 3:
         return on_plane(op, node)
+    if x.rank > 5 or (x.rank == 5 and weights.shape[-1] != x.shape[-1]):
+        raise UnsupportedError(f"a convolution of {x.shape} by {weights.shape}")
     geometry = op.geometry(x.shape, weights.shape[1:-1])
     padding = padding_rule(op, x.shape, geometry.window)
     if padding is None:
         padded = Pad()(x, [(0, 0), *geometry.padding, (0, 0)])
         return replace(op, padding="valid")(padded, weights, *bias, into=node.output.element)
     fields = {"Padding": padding, **_geometry(geometry)}
-    if x.rank == 5 and weights.shape[-1] == x.shape[-1]:
-        return _layer(node, "CONV_3D", activated("Conv3DOptions", **fields), (1, 2, 3, 4, 0))
-    if x.rank != 4:
-        raise UnsupportedError(f"a convolution of {x.shape} by {weights.shape}")
+    if x.rank == 5:
+        return layer(node, "CONV_3D", activated("Conv3DOptions", **fields), (1, 2, 3, 4, 0))
     if weights.shape[-1] == 1 < x.shape[-1]:
         multiplier = weights.shape[0] // x.shape[-1]
         options = activated("DepthwiseConv2DOptions", DepthMultiplier=multiplier, **fields)
-        return _layer(node, "DEPTHWISE_CONV_2D", options, (3, 1, 2, 0))
-    return _layer(node, "CONV_2D", activated("Conv2DOptions", **fields))
+        return layer(node, "DEPTHWISE_CONV_2D", options, (3, 1, 2, 0))
+    return layer(node, "CONV_2D", activated("Conv2DOptions", **fields))
 
 
 @exports(TransposedConvolution)
@@ -128,10 +122,10 @@ def _transposed_convolution(op: TransposedConvolution, node: Node) -> Export:
     padding = tflite.Padding.SAME if is_same else tflite.Padding.VALID
     fields = {"Padding": padding, **_geometry(spread, dilated=False)}
     if x.rank == 4:
-        call = _layer(node, "TRANSPOSE_CONV", activated("TransposeConvOptions", **fields))
+        call = layer(node, "TRANSPOSE_CONV", activated("TransposeConvOptions", **fields))
     else:
         options = activated("Conv3DOptions", **fields)
-        call = _layer(node, "CONV_3D_TRANSPOSE", options, (1, 2, 3, 0, 4))
+        call = layer(node, "CONV_3D_TRANSPOSE", options, (1, 2, 3, 0, 4))
     if not isinstance(call, Call):
         return call
     image, filters, offsets = call.inputs
@@ -156,7 +150,7 @@ def _matrix_product(op: MatMul, node: Node) -> Export:
             KeepNumDims=x.known_shape is None or x.rank > 2,
             AsymmetricQuantizeInputs=x.element.is_float and weights.element.is_integer,
         )
-        return _layer(node, "FULLY_CONNECTED", options, () if op.transposed else (1, 0))
+        return layer(node, "FULLY_CONNECTED", options, () if op.transposed else (1, 0))
     if bias and not is_exact(x, weights):
         return add(op(x, weights, into=x.element.real), *bias, into=node.output.element)
     if node.output.rank > 5:
@@ -168,98 +162,3 @@ def _matrix_product(op: MatMul, node: Node) -> Export:
     fits = elements == {FLOAT32} or (is_integer and x.dtype != np.uint8 and not bias)
     options = Record("BatchMatMulOptions", AdjY=op.transposed)
     return Call("BATCH_MATMUL", [x, weights], options, fits)
-
-
-def _layer(node: Node, name: str, options: Record, order: Shape = ()) -> Call | Value:
-    """An operator on an input, weights with their axes in this order, and a bias."""
-    (x, weights, *given), result = node.operands, node.output
-    if x.quantization and weights.quantization and "3D" not in name:
-        if _has_integer_kernel(x.element, weights, result.element):
-            return Call(name, [x, _ordered(weights, order), _integer_bias(node)], options, True)
-        if (other := _with_other_signs(node)) is not None:
-            return other
-    stored = weights.data is not None and x.element == FLOAT32
-    is_hybrid = _is_symmetric(weights.element) and _takes_hybrid(name, x, weights)
-    weights = _ordered(weights, order)
-    if stored and weights.element != FLOAT32 and not is_hybrid:
-        weights = Convert()(weights)
-    bias = given[0] if given else constant(np.zeros(_channels(node), np.float32))
-    if bias.data is not None and bias.element != FLOAT32:
-        bias = folded(Convert()(bias, into=FLOAT32))
-    floats = x, result, bias, x if stored else weights
-    return Call(name, [x, weights, bias], options, all(v.element == FLOAT32 for v in floats))
-
-
-def _channels(node: Node) -> int:
-    is_last = isinstance(node.op, MatMul) and not node.op.transposed
-    return node.operands[1].shape[-1 if is_last else 0]
-
-
-def _ordered(weights: Value, order: Shape) -> Value:
-    return folded(Transpose()(weights, order)) if order else weights
-
-
-def _is_symmetric(weights: Element) -> bool:
-    return weights.dtype == np.int8 and not weights.zero_point().any()
-
-
-def _takes_hybrid(name: str, x: Value, weights: Value) -> bool:
-    """Whether the kernel takes floats with these int8 weights."""
-    if name == "CONV_2D":
-        return weights.shape[-1] == x.shape[-1]
-    return name == "FULLY_CONNECTED" or (name == "DEPTHWISE_CONV_2D" and weights.element.axis == 0)
-
-
-def _has_integer_kernel(x: Element, weights: Value, result: Element) -> bool:
-    if not (is_activation(x) and is_activation(result) and x.dtype == result.dtype):
-        return False
-    if x.scale() * weights.element.scale().max() >= MOST_GAIN * result.scale():
-        return False
-    if x.dtype == np.uint8:
-        return weights.dtype == np.uint8 and weights.element.axis is None
-    return _is_symmetric(weights.element)
-
-
-def _with_other_signs(node: Node) -> Value | None:
-    """An 8-bit layer with signed or with unsigned types throughout, if it then has a kernel."""
-    x, weights, *bias = node.operands
-    tensors = x, weights, node.output
-    if weights.data is None or not all(v.quantization and v.dtype.itemsize == 1 for v in tensors):
-        return None
-    for dtype in np.dtype(np.int8), np.dtype(np.uint8):
-        source, stored, into = (with_sign(value.element, dtype) for value in tensors)
-        data = (weights.centred + stored.zero_point(weights.rank)).astype(dtype)
-        filters = replace(weights, element=stored, data=data)
-        if _has_integer_kernel(source, filters, into):
-            return as_result(node.op(Convert()(x, into=source), filters, *bias, into=into), node)
-    return None
-
-
-def with_sign(element: Element, dtype: np.dtype[np.generic]) -> Element:
-    """The 8-bit type that holds the same real numbers as `element`."""
-    shift = np.iinfo(dtype.name).min - np.iinfo(element.dtype).min
-    return Element(dtype, Quantization(element.scale(), element.zero_point() + shift, element.axis))
-
-
-def _integer_bias(node: Node) -> Value:
-    """The bias with the type and the scale that the specification gives it."""
-    x, weights, *given = node.operands
-    dtype = np.int64 if x.dtype == np.int16 else np.int32
-    element = Element(dtype, Quantization(sum_unit(x, weights), axis=0))
-    bias = given[0] if given else constant(np.zeros(_channels(node), dtype))
-    if bias.data is None:
-        return bias if bias.element == element else Reinterpret(element)(bias)
-    if (bias.data.astype(dtype) != bias.data).any():
-        raise UnsupportedError("a bias of more than 32 bits on 8-bit tensors")
-    return replace(bias, element=element, data=bias.data.astype(dtype))
-
-
-def with_real_bias(node: Node) -> tuple[Value | None, ...]:
-    """The node's inputs, with the bias of an integer layer at the scale that it is added at."""
-    if not isinstance(node.op, Contraction) or len(node.operands) < 3:
-        return node.inputs
-    x, weights, bias = node.operands
-    if not (x.quantization and weights.quantization):
-        return node.inputs
-    element = Element(bias.dtype, Quantization(sum_unit(x, weights), axis=0))
-    return x, weights, Reinterpret(element)(bias)

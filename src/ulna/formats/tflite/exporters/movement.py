@@ -121,7 +121,11 @@ def _concat(op: Concat, node: Node) -> Export:
 
 
 def _unrescaled(part: Value) -> Value:
-    """The uint8 kernel rescales its inputs itself."""
+    """The uint8 kernel rescales its inputs itself, and rounds otherwise than QUANTIZE."""
+    if reshape := made_by(part, Reshape):
+        x, shape = reshape.operands
+        source = _unrescaled(x)
+        return part if source is x else Reshape()(source, shape)
     rescaling = made_by(part, Convert)
     x = rescaling.operands[0] if rescaling else part
     return x if x.dtype == np.uint8 and is_activation(x.element) else part
