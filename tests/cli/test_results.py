@@ -118,7 +118,7 @@ def test_samples_of_different_shapes_are_numbered(command, model):
 def test_failed_run_leaves_the_old_file(command, model):
     Path("out.npz").write_bytes(b"old")
     before = set(Path().iterdir())
-    assert "absent.npy" in command("run", model, "a.npy", "absent.npy", "-o", "out.npz").error
+    assert "absent.npy" in command("run", model, "absent.npy", "-o", "out.npz").error
     assert (Path("out.npz").read_bytes(), set(Path().iterdir())) == (b"old", before)
 
 

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from ulna.runtime.cores import default_threads
+from ulna.backends.cores import default_threads
 
 
 def quota(text):

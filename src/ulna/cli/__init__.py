@@ -4,15 +4,25 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 
 import typer
 
+from ulna.backends import registry
+from ulna.cli.progress import spinner
 from ulna.cli.screen import note
 from ulna.graph import Error
+from ulna.runtime.executable import WATCHER
 
 _COMMANDS = "run inspect bench profile compare quantize convert export backends execute_network"
+
+
+def _check_environment() -> None:
+    # A mistyped cap makes CpuAcc absent, and all that would show of that is a slow network.
+    if os.environ.get("ULNA_ISA") and isinstance(cpu := registry.find("CpuAcc"), registry.Absent):
+        note(f"warning: CpuAcc is not used, as {cpu.description}")
 
 
 def _application(arguments: Sequence[str]) -> typer.Typer:
@@ -20,7 +30,7 @@ def _application(arguments: Sequence[str]) -> typer.Typer:
     app = typer.Typer(
         help="Run neural networks on machine code that is generated for each one.",
         add_completion=False,
-        callback=lambda: None,  # Otherwise a single command would lose its name.
+        callback=_check_environment,  # Without one, a single command would lose its name.
         context_settings={"help_option_names": ["-h", "--help"]},
         no_args_is_help=True,
         pretty_exceptions_enable=False,
@@ -38,6 +48,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # With nothing left to flush at exit, a closed pipe or a full disk is met in here.
         sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
+    watching = WATCHER.set(partial(spinner, "compiling"))
     try:
         _application(sys.argv[1:] if arguments is None else arguments)(arguments, prog_name="ulna")
     except KeyboardInterrupt:
@@ -49,3 +60,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
         note(f"error: {error.strerror or error}")
         sys.stdout = open(os.devnull, "w")  # noqa: PTH123, SIM115 - so that exit does not retry
         sys.exit(1)
+    finally:
+        WATCHER.reset(watching)

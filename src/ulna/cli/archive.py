@@ -23,7 +23,7 @@ class Archive:
 
     @contextmanager
     def saving(self, path: Path | None) -> Iterator[None]:
-        """Save the arrays if there is a path, and the block ends well."""
+        """Save the arrays if there is a path, and the block ends well and leaves some."""
         if path is None:
             yield
             return
@@ -32,9 +32,10 @@ class Archive:
             draft.touch()
         try:
             yield
-            with _writing(path):
-                self._write(draft)
-                draft.replace(path)
+            if self._arrays:
+                with _writing(path):
+                    self._write(draft)
+                    draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
 

@@ -9,11 +9,11 @@ from typing import Annotated, Any
 import numpy as np
 from typer import Option
 
+from ulna.backends.cores import default_threads
 from ulna.cli import options
 from ulna.cli.screen import note, say, show_bytes, show_json
 from ulna.diagnostics.subject import random_inputs
 from ulna.graph import Array, InputError
-from ulna.runtime.cores import default_threads
 from ulna.runtime.network import Network
 
 _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}

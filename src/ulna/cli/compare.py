@@ -8,6 +8,7 @@ from typer import Exit, Option
 
 from ulna import diagnostics
 from ulna.cli import options, samples
+from ulna.cli.progress import spinner
 from ulna.cli.screen import note, say, shorten, show_json, table
 from ulna.diagnostics.comparison import Comparison, LayerDifference
 
@@ -40,9 +41,10 @@ def compare(
     reports = []
     for paths, arrays in samples.each(files, graph, arguments["shapes"], how):
         note(f"comparing on {', '.join(paths) or 'random inputs'}")
-        found = diagnostics.compare(
-            model, *arrays, against=against, fp16=fp16, fast_math=fast_math, **arguments
-        )
+        with spinner("comparing"):
+            found = diagnostics.compare(
+                model, *arrays, against=against, fp16=fp16, fast_math=fast_math, **arguments
+            )
         reports.append({"files": paths, **asdict(found)})
         if not as_json:
             _show(found)

@@ -88,8 +88,9 @@ def _scaled(
             raise InputError(f"cannot scale pixels for input {info.name!r} of plain {info.dtype}")
         return pixels.astype(info.dtype), f"pixels as {info.dtype} from 0 to 255"
     mean, std = mean or [0], std or [1]
-    if max(len(mean), len(std)) > pixels.shape[2]:
-        raise InputError(f"input {info.name!r} is grey", "give one number for --mean and --std")
+    if {len(mean), len(std)} - {1, pixels.shape[2]}:
+        kind = "grey" if pixels.shape[2] == 1 else "RGB"
+        raise InputError(f"input {info.name!r} is {kind}", "give one number for --mean and --std")
     real = (pixels - np.array(mean, np.float32)) / np.array(std, np.float32)
     shown = [",".join(f"{number:g}" for number in numbers) for numbers in (mean, std)]
     step = f"(pixel - {shown[0]}) / {shown[1]}"

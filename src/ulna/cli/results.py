@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ulna.cli.screen import note, say, shorten
 from ulna.graph import Array, TensorInfo, constant, show_shape
 from ulna.runtime.network import Network
+
+if TYPE_CHECKING:
+    from ulna.formats.tflite.metadata import Metadata
 
 _TOP = 5
 #: An output with no more entries than this is shown in full.
@@ -18,16 +21,27 @@ _MOST_VALUES = 64
 class Reporter:
     """Describes the results of one network, sample after sample."""
 
-    def __init__(self, network: Network, labels: Mapping[int, str], top: int | None) -> None:
+    def __init__(
+        self,
+        network: Network,
+        labels: Mapping[int, str],
+        top: int | None,
+        metadata: "Metadata | None",
+    ) -> None:
         self.network, self.labels, self.top = network, labels, top
         self.label_count = max(labels, default=-1) + 1
         self.has_checked_labels = not labels
+        # The user's labels win over the model's.
+        self.axis_labels = metadata.axis_labels if metadata and not labels else {}
+        self.value_labels = metadata.value_labels if metadata else {}
+        self.announced: set[str] = set()
 
     def describe(self, results: Sequence[Array]) -> list[dict[str, Any]]:
         reports = list(map(self._output, self.network.outputs, results))
         if not self.has_checked_labels:
             self.has_checked_labels = True
-            self._check_labels([report["shape"][-1] for report in reports if "top" in report])
+            if not any("labels" in report for report in reports):
+                self._check_labels([report["shape"][-1] for report in reports if "top" in report])
         return reports
 
     def _output(self, info: TensorInfo, array: Array) -> dict[str, Any]:
@@ -41,24 +55,36 @@ class Reporter:
             real, report["shown"] = np.abs(real), "magnitudes"
         if info.quantization:
             report["shown"] = "dequantised"
-        if self._holds_scores(real):
-            return report | {"top": self._top_classes(real.reshape(-1, real.shape[-1]))}
+        if info.name in self.value_labels and real.size <= _MOST_VALUES:
+            names: Mapping[Any, str] = self.labels or self._stored(info, self.value_labels)
+            return report | _summary(real) | {"labels": list(map(names.get, real.ravel().tolist()))}
+        is_labelled = real.shape[-1:] == (len(self.axis_labels.get(info.name, ())),)
+        if self._holds_scores(real, is_labelled):
+            labels = self._stored(info, self.axis_labels) if is_labelled else self.labels
+            return report | {"top": self._top_classes(real.reshape(-1, real.shape[-1]), labels)}
         return report | _summary(real)
 
-    def _holds_scores(self, real: Array) -> bool:
+    def _stored(self, info: TensorInfo, labels: Mapping[str, Sequence[str]]) -> dict[int, str]:
+        names = labels[info.name]
+        if info.name not in self.announced:
+            self.announced.add(info.name)
+            note(f"the {len(names)} labels of {info.name!r} are from the model's metadata")
+        return dict(enumerate(names))
+
+    def _holds_scores(self, real: Array, is_labelled: bool) -> bool:
         """Nothing in a model says that it is a classifier, so go by the shapes and the options."""
         shape = real.shape
         if real.dtype.kind != "f" or real.size < 2 or shape[-1] == 1 or math.prod(shape[1:-1]) > 1:
             return False
-        if self.top or shape[-1] == self.label_count:
+        if self.top or is_labelled or shape[-1] == self.label_count:
             return True
         # An autoencoder's output has the shape of its input.
         echoes = any(info.shape[1:] == shape[1:] for info in self.network.inputs)
         return len(self.network.outputs) == 1 and (bool(self.labels) or not echoes)
 
-    def _top_classes(self, scores: Array) -> list[dict[str, Any]]:
+    def _top_classes(self, scores: Array, labels: Mapping[int, str]) -> list[dict[str, Any]]:
         return [
-            {"row": row, "index": index, "label": self.labels.get(index), "score": entries[index]}
+            {"row": row, "index": index, "label": labels.get(index), "score": entries[index]}
             for row, entries in enumerate(scores.tolist())
             for index in np.argsort(-scores[row], kind="stable")[: self.top or _TOP].tolist()
         ]
@@ -111,3 +137,5 @@ def _show_summary(output: Mapping[str, Any]) -> None:
         text = np.array2string(np.array(output["values"]), precision=4, suppress_small=True)
         for line in text.splitlines():
             say(f"  {line}".rstrip())
+    if output.get("labels"):
+        say(f"  {', '.join(label or '?' for label in output['labels'])}")

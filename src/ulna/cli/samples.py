@@ -2,23 +2,29 @@
 
 import math
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, TypeAlias
+from typing import TYPE_CHECKING, Annotated, TypeAlias
 
 from typer import Argument, BadParameter, Option
 
 from ulna.cli import tensors
 from ulna.cli.files import reading
 from ulna.cli.screen import note
-from ulna.graph import Array, Graph, InputError, Shape, TensorInfo, suggest
+from ulna.graph import Array, Element, Graph, InputError, ModelError, Shape, TensorInfo, suggest
+
+if TYPE_CHECKING:
+    from ulna.formats.tflite.metadata import Metadata
+
+_IMAGES = ".png .jpg .jpeg .jfif .bmp .gif .webp .avif .heic .tif .tiff .ppm .pgm"
 
 Files: TypeAlias = Annotated[
     list[str] | None,
     Argument(
         metavar="FILE...",
-        help="An image, .npy, .npz, .bin or .txt file for each sample. "
+        help="An image, .npy, .npz, .bin or .txt file for each sample, or a folder of them. "
         "A model with several inputs takes NAME=FILE for each, or one .npz.",
     ),
 ]
@@ -45,6 +51,29 @@ class Preprocessing:
     mean: tuple[float, ...]
     std: tuple[float, ...]
     quantize: bool
+    #: The mean and std that the model's file gives for each input.
+    stored: Mapping[str, tuple[tuple[float, ...], ...]] = field(default_factory=dict)
+
+    def following(self, metadata: "Metadata | None") -> "Preprocessing":
+        return replace(self, stored=metadata.normalisation) if metadata else self
+
+    def stored_for(self, info: TensorInfo) -> tuple[tuple[float, ...], ...] | None:
+        """Options win, and a uint8 input takes plain pixels whatever its float model took."""
+        is_real = Element(info.dtype, info.quantization).real.is_float and info.dtype != "uint8"
+        return self.stored.get(info.name) if is_real and not (self.mean or self.std) else None
+
+
+def metadata_of(graph: Graph) -> "Metadata | None":
+    """What a TFLite file says of its inputs and outputs. A model runs without it if need be."""
+    if not any("table" in value.origin for value in graph.inputs):
+        return None
+    from ulna.formats.tflite import metadata  # The other formats go without its imports.
+
+    try:
+        return metadata.read(graph)
+    except ModelError as error:
+        note(f"warning: {error.cause}, so no labels or normalisation are taken from it")
+        return None
 
 
 def preprocessing(mean: str | None, std: str | None, quantize: bool) -> Preprocessing:
@@ -73,6 +102,7 @@ def each(
     if not arguments:
         yield [], []
         return
+    how = how.following(metadata_of(graph))
     for sample in group(arguments, [info.name for info in infos]):
         yield list(dict.fromkeys(sample)), load(sample, infos, how)
 
@@ -86,16 +116,17 @@ def group(arguments: Sequence[str], names: Sequence[str]) -> list[Sample]:
             raise InputError("the model has no inputs", "give no files")
         if matching := [name for name in names if argument.startswith(f"{name}=")]:
             name = max(matching, key=len)
-            named[name].append(argument.removeprefix(f"{name}="))
+            named[name] += _files(argument.removeprefix(f"{name}="))
         elif "=" in argument and not os.path.lexists(argument):
             name = argument.partition("=")[0]
             cause = f"there is no such file, and the model has no input {name!r}"
             raise InputError(cause, suggest(name, names), argument)
-        elif len(names) > 1 and not argument.lower().endswith(".npz"):
-            remedy = f"pass {wanted}, or one .npz"
-            raise InputError(f"the model has {len(names)} inputs", remedy, argument)
         else:
-            samples.append((argument,) * len(names))
+            paths = _files(argument)
+            if len(names) > 1 and not all(path.lower().endswith(".npz") for path in paths):
+                remedy = f"pass {wanted}, or one .npz"
+                raise InputError(f"the model has {len(names)} inputs", remedy, argument)
+            samples += [(path,) * len(names) for path in paths]
     if len({len(paths) for paths in named.values()}) > 1:
         counts = ", ".join(f"{len(paths)} for {name!r}" for name, paths in named.items())
         raise InputError(f"each input needs as many files as the others, but there are {counts}")
@@ -105,8 +136,30 @@ def group(arguments: Sequence[str], names: Sequence[str]) -> list[Sample]:
     return samples or [()]
 
 
-def load(sample: Sample, inputs: Sequence[TensorInfo], how: Preprocessing) -> list[Array]:
-    """The sample's arrays. Whatever is done to a file's content is said on stderr."""
+def _files(argument: str) -> list[str]:
+    """The samples in a folder and in those below it, or else the argument itself."""
+    if not os.path.isdir(argument):  # noqa: PTH112 - it raises nothing for a name that is too long
+        return [argument]
+    images, found = tuple(_IMAGES.split()), list[str]()
+    for folder, below, files in os.walk(argument, onerror=_note_skipped):
+        below[:] = [name for name in below if not name.startswith(".")]
+        found += (str(Path(folder, name)) for name in files if not name.startswith("."))
+    has_images = any(name.lower().endswith(images) for name in found)
+    # Text beside images labels them.
+    suffixes = (*images, *tensors.BINARY_SUFFIXES) if has_images else tensors.SUFFIXES
+    if chosen := sorted(name for name in found if name.lower().endswith(suffixes)):
+        return chosen
+    raise InputError("this folder has no samples", "put images, .npy or .npz files in it", argument)
+
+
+def _note_skipped(error: OSError) -> None:
+    note(f"warning: {error.filename}: cannot read the folder ({error.strerror})")
+
+
+def load(
+    sample: Sample, inputs: Sequence[TensorInfo], how: Preprocessing, said: set[str] | None = None
+) -> list[Array]:
+    """The sample's arrays. What is done to a file is said on stderr, unless it has been `said`."""
     arrays = []
     for place, (name, info) in enumerate(zip(sample, inputs, strict=True)):
         path, is_shared = Path(name), sample.count(name) > 1
@@ -118,8 +171,15 @@ def load(sample: Sample, inputs: Sequence[TensorInfo], how: Preprocessing) -> li
             else:
                 from ulna.cli import images  # Pillow is slow to import.
 
-                array, steps = images.load(path, info, how.mean, how.std)
-        if steps:
+                stored = how.stored_for(info)
+                mean, std = stored or (how.mean, how.std)
+                array, steps = images.load(path, info, mean, std)
+                if stored:
+                    steps.append("the mean and std are from the model's metadata")
+        kinds = {re.sub(r"\d+x\d+", "", f"{place} {step}") for step in steps}
+        if kinds - (said or set()):
             note(f"{name}{f' for {info.name!r}' * (len(inputs) > 1)}: {'; '.join(steps)}")
+        if said is not None:
+            said |= kinds
         arrays.append(array)
     return arrays

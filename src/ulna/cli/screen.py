@@ -48,9 +48,9 @@ def table(
         print(line.rstrip())
 
 
-def show_json(report: object) -> None:
+def show_json(report: object, indent: int | None = 2) -> None:
     """Print a report as JSON, which has no NaN or infinity: they become null."""
-    print(json.dumps(_finite(report), indent=2, allow_nan=False))
+    print(json.dumps(_finite(report), indent=indent, allow_nan=False))
 
 
 def _finite(entry: Any) -> object:

@@ -15,7 +15,8 @@ from ulna.graph import Array, Element, InputError, Shape, TensorInfo, show_shape
 from ulna.ops.rounding import store
 
 _NUMPY, _RAW, _TEXT = (".npy", ".npz"), (".bin", ".raw"), (".txt", ".csv", ".tsv")
-SUFFIXES = _NUMPY + _RAW + _TEXT
+BINARY_SUFFIXES = _NUMPY + _RAW
+SUFFIXES = BINARY_SUFFIXES + _TEXT
 
 _WORD = re.compile(r"""[^\s,;:\[\]"]+""")
 

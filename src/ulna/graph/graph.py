@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 from ulna.graph.errors import InputError
 from ulna.graph.node import Layer, Node, Value
+from ulna.graph.pickling import link, unlink
 from ulna.graph.types import Array
 
 
@@ -78,11 +81,28 @@ class Graph:
                 raise InputError(f"the model has no tensor {name!r}", suggest(name, named))
         return replace(self, outputs=tuple(named[name] for name in names), unused=())
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        tables = unlink(self.nodes, [self.sources, self.results, self.unused])
+        return _unpickle, (tables, [state.initial for state in self.state], dict(self.signatures))
+
     def __repr__(self) -> str:
         inputs, outputs = (
             ", ".join(str(value.info) for value in values) for values in (self.inputs, self.outputs)
         )
         return f"<Graph of {len(self.layers)} layers from {inputs} to {outputs}>"
+
+
+# Python 3.11 computes these under a lock for all graphs, which a fork could leave held.
+for _member in vars(Graph).values():
+    if isinstance(_member, cached_property):
+        vars(_member)["lock"] = nullcontext()
+
+
+def _unpickle(tables: Any, initial: list[Array], signatures: dict[str, Graph]) -> Graph:
+    sources, results, unused = link(*tables)
+    inputs, outputs = len(sources) - len(initial), len(results) - len(initial)
+    state = tuple(map(State, sources[inputs:], results[outputs:], initial))
+    return Graph(sources[:inputs], results[:outputs], state, unused, signatures)
 
 
 def ancestors(values: Iterable[Value], stop: Callable[[Value], bool]) -> list[Node]:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import itertools
 import math
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, SupportsIndex, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -227,6 +228,13 @@ class Op:
             for element, shape in zip(elements, shapes, strict=True)
         )
         return node
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        """An op that its module names is pickled by that name, as it may hold a lambda."""
+        for name, member in vars(sys.modules[type(self).__module__]).items():
+            if member is self:
+                return name
+        return super().__reduce_ex__(protocol)
 
     def __call__(self, *operands: Operand, into: Element | None = None) -> Value:
         """Apply an op that has one result."""

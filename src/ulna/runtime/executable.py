@@ -1,12 +1,14 @@
 """A graph compiled for one set of input shapes."""
 
-import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 
+from ulna.backends.forking import COMPILING
 from ulna.graph import Array, Graph, Layer, Value
 from ulna.runtime.debugging import Observer, layer_outputs, show
 from ulna.runtime.partition import Part, Placement, Preferences, partition
@@ -14,6 +16,16 @@ from ulna.runtime.remainder import Remainder, postponed_nodes
 
 #: Takes a graph's sources, and dense buffers to hold the first few results, and gives the results.
 Runner: TypeAlias = Callable[[Sequence[Array], Sequence[Array]], list[Array]]
+
+#: What surrounds each compilation, for a command to show its progress.
+WATCHER = ContextVar[Callable[[], AbstractContextManager[object]]]("watcher", default=nullcontext)
+
+
+@contextmanager
+def compiling() -> Iterator[None]:
+    """Runs on any thread may meet a new size, and go on to compile for it. They take turns."""
+    with WATCHER.get()(), COMPILING:
+        yield
 
 
 class Compiler:
@@ -25,11 +37,9 @@ class Compiler:
         # A rewrite may leave no tensor that is a layer's output.
         self.wanted, self.optimize, self.observers = wanted, optimize and not observers, observers
         self.placement: dict[Layer, Placement] = {}
-        self._lock = threading.Lock()
 
     def partition(self, graph: Graph) -> list[Part]:
-        # Runs on any thread may meet a new size, and go on to compile for it.
-        with self._lock:
+        with compiling():
             parts, placement = partition(graph, self.wanted)
             self.placement = self.placement | placement
         return parts

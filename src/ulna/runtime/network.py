@@ -6,15 +6,16 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
+from weakref import WeakSet
 
 from numpy.typing import ArrayLike
 
-from ulna.backends import Backend, Options, registry
+from ulna.backends import Backend, Options, forking, registry
+from ulna.backends.cores import default_threads
 from ulna.graph import Array, Graph, InputError, ModelError, Shape, show_shape, suggest
 from ulna.runtime.batching import Specialisation, specialise
-from ulna.runtime.cores import default_threads
 from ulna.runtime.debugging import Observer, refuse_nan, with_names
-from ulna.runtime.executable import Compiler, Runner
+from ulna.runtime.executable import Compiler, Runner, compiling
 from ulna.runtime.inputs import accepted, arrange, checked_shapes
 from ulna.runtime.outputs import run_into
 from ulna.runtime.partition import Placement, Preferences
@@ -25,11 +26,19 @@ _signature = operator.attrgetter("shape", "dtype", "__class__")
 
 
 class Network:
-    """A model that is ready to run. `ulna.load` and `ulna.compile` make one."""
+    """A model that is ready to run. `ulna.load` and `ulna.compile` make one.
 
-    def __init__(self, graph: Graph, compiler: Compiler, shapes: Mapping[str, Shape]) -> None:
+    It pickles with its current state, and compiles again for the machine that unpickles it.
+    """
+
+    def __init__(
+        self, graph: Graph, compiler: Compiler, shapes: Mapping[str, Shape], asked: dict[str, Any]
+    ) -> None:
+        #: The arguments of `compile` that cannot be told from what it made of them.
+        self._asked = asked
         self._graph, self._compiler, self._shapes = graph, compiler, shapes
         self._lock = threading.RLock()
+        _networks.add(self)
         self._specialisations: dict[tuple[Shape, ...], Specialisation] = {}
         #: What runs each kind of arguments that has passed the checks, to skip them next time.
         self._checked: dict[Hashable, Specialisation] = {}
@@ -118,7 +127,8 @@ class Network:
         kept = self._specialisations
         if shapes not in kept:
             try:
-                kept[shapes] = specialise(self._graph, shapes, self._compiler)
+                with compiling():
+                    kept[shapes] = specialise(self._graph, shapes, self._compiler)
             except ModelError as error:
                 if shapes == tuple(value.known_shape for value in self._graph.inputs):
                     raise
@@ -131,9 +141,39 @@ class Network:
                 self._checked = {}
         return kept[shapes]
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        graph, arguments = arguments_of(self)
+        arguments |= self._asked | {"backends": list(map(_portable, arguments["backends"]))}
+        return _arrive, (replace(graph, unused=(), signatures={}), arguments, self._state)
+
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, infos)) for infos in (self.inputs, self.outputs))
         return f"<Network from {inputs} to {outputs}>"
+
+
+_networks = WeakSet[Network]()
+
+
+def _unlock_networks() -> None:
+    """A run that another thread was making has changed nothing yet, and will never end."""
+    for network in _networks:
+        network._lock = threading.RLock()
+
+
+forking.in_child(_unlock_networks)
+
+
+def _portable(backend: Backend) -> str | Backend:
+    """An installed backend travels by name, as it was set up for this machine."""
+    kind = type(backend)
+    is_installed = f"{kind.__module__}:{kind.__name__}" in registry.installed().values()
+    return backend.name if is_installed or kind is registry.Absent else backend
+
+
+def _arrive(graph: Graph, arguments: dict[str, Any], state: list[Array]) -> Network:
+    network = compile(graph, **arguments)
+    network._state = state
+    return network
 
 
 def compile(
@@ -182,15 +222,16 @@ def compile(
     for name in pin or ():
         if name not in layers:
             raise InputError(f"the model has no layer {name!r} to pin", suggest(name, layers))
-    chosen = registry.choose(backends)
-    pinned = {layer: registry.find(name, chosen) for layer, name in (pin or {}).items()}
+    with forking.COMPILING:  # Starting a backend imports it.
+        chosen = registry.choose(backends)
+        pinned = {layer: registry.find(name, chosen) for layer, name in (pin or {}).items()}
     options = Options(int(threads or default_threads()), bool(fp16), bool(fast_math))
     wanted = Preferences(chosen, pinned, options, timing)
     observers = [each for each in (debug, refuse_nan if stop_at_nan else None) if each is not None]
     graph = with_names(graph) if observers else graph
-    return Network(
-        graph, Compiler(wanted, optimize, observers), checked_shapes(graph, shapes or {})
-    )
+    asked = {"threads": threads, "debug": debug, "stop_at_nan": stop_at_nan, "timing": timing}
+    compiler = Compiler(wanted, optimize, observers)
+    return Network(graph, compiler, checked_shapes(graph, shapes or {}), asked)
 
 
 def entry_point(

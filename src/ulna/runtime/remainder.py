@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
+from ulna.backends.forking import COMPILING
 from ulna.graph import Array, Graph, Node, Shape, Undetermined, UnsupportedError, Value
 from ulna.ops.control import If
 from ulna.ops.interpreter import holding, inline
@@ -101,5 +102,6 @@ class Remainder(Generic[Compiled]):
             inputs[place] = holding(inputs[place], array)
         rest = tuple(value for value in inputs if value.data is None)
         bound = Graph(rest, tuple(inline(graph, inputs)))
-        prepared = prepare(bound, [value.shape for value in rest], self._optimize)
-        return self._compile(prepared, contents is not None)
+        with COMPILING:
+            prepared = prepare(bound, [value.shape for value in rest], self._optimize)
+            return self._compile(prepared, contents is not None)

@@ -1,0 +1,50 @@
+"""A graph as flat tables, since pickle would recurse once for each layer of the linked form."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+from ulna.graph.node import Layer, Node, Op, Value
+
+#: A node's op, the numbers of its inputs and of its outputs, and its layers.
+Row: TypeAlias = tuple[Op, list[int | None], list[int], tuple[Layer, ...]]
+
+
+def unlink(
+    nodes: Iterable[Node], groups: Iterable[Iterable[Value]]
+) -> tuple[list[Value], list[Row], list[list[int]]]:
+    """Copies of the values that lead nowhere, and the nodes and groups with numbers for values."""
+    numbers: dict[Value, int] = {}
+
+    def number(value: Value) -> int:
+        return numbers.setdefault(value, len(numbers))
+
+    rows: list[Row] = [
+        (
+            node.op,
+            [None if value is None else number(value) for value in node.inputs],
+            list(map(number, node.outputs)),
+            node.layers,
+        )
+        for node in nodes
+    ]
+    numbered = [list(map(number, group)) for group in groups]
+    return list(map(_alone, numbers)), rows, numbered
+
+
+def link(
+    values: Sequence[Value], rows: Iterable[Row], groups: Iterable[Iterable[int]]
+) -> list[tuple[Value, ...]]:
+    """The groups of values, joined again by nodes with serial numbers of this process."""
+    for op, inputs, outputs, layers in rows:
+        operands = tuple(None if number is None else values[number] for number in inputs)
+        node = Node(op, operands, tuple(values[number] for number in outputs), layers)
+        for value in node.outputs:
+            value.producer = node
+    return [tuple(values[number] for number in group) for group in groups]
+
+
+def _alone(value: Value) -> Value:
+    # Of an origin only the ids travel: the rest would bring the whole file along.
+    ids: dict[str, object] = {key: id_ for key, id_ in value.origin.items() if isinstance(id_, int)}
+    return replace(value, producer=None, origin=ids)
