@@ -36,6 +36,9 @@ for kind, make in MAKERS.items():
     CASES |= {
         f"reshape-{kind}": Case(Reshape(), x, (6, -1)),
         f"transpose-{kind}": Case(Transpose(), x, (2, 0, 1)),
+        f"channels-last-{kind}": Case(Transpose(), make(3, 5, 21), (1, 2, 0)),
+        f"channels-first-{kind}": Case(Transpose(), make(5, 21, 3), (2, 0, 1)),
+        f"transpose-large-{kind}": Case(Transpose(), make(27, 35), (1, 0)),
         f"transpose-then-reshape-{kind}": Case(transposed_and_flattened, x),
         f"broadcast-{kind}": Case(Broadcast(), make(3, 1), (2, 3, 21)),
         f"slice-{kind}": Case(Slice(), x, (1, -1, 17), (9, -9, 0), (2**31 - 1, -1, -3)),

@@ -51,6 +51,7 @@ def test_case_table(level):
     place = list(CORES).index(level)
     products = [name for name in CASES if name.startswith("contraction/")]
     names = dict.fromkeys(sample(products, 3, place) + sample(CASES, 9, place))
+    names["elementwise/chained-tables-int8"] = None
     for name, got, expected in run_cases(level, LEVELS[level], names):
         try:
             assert_matches(got, expected)

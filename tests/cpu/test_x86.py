@@ -14,6 +14,7 @@ from ulna.backends.cpu.host import host_target, runnable_targets
 from ulna.backends.cpu.x86 import x86_levels
 
 LEVELS = {target.name: target for target in x86_levels("x86_64-unknown-linux-gnu", "generic")}
+TABLES = "elementwise/chained-tables-int8"
 
 
 def runnable(name):
@@ -24,7 +25,11 @@ def runnable(name):
 
 @pytest.mark.parametrize(
     ("name", "case"),
-    [(name, case) for start, name in enumerate(LEVELS) for case in sample(CASES, 13, start)],
+    [
+        (name, case)
+        for start, name in enumerate(LEVELS)
+        for case in [*sample(CASES, 13, start), TABLES]
+    ],
 )
 def test_matches_reference(name, case):
     graph, inputs = CASES[case].build()

@@ -3,15 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 import ulna.lower.rules  # noqa: F401 - registers the rules
 from ulna.graph import Graph, Node, Value
 from ulna.lower import numbers
 from ulna.lower.expression import Expression
 from ulna.lower.primitives import Program
 from ulna.lower.registry import lowers, rule_for
-from ulna.lower.rules.sliding import zero_border
+from ulna.lower.rules.sliding import widest_border
 from ulna.lower.schedule import Schedule, Storage
 from ulna.lower.tensor import Home, Tensor
 from ulna.lower.views import View
@@ -74,6 +72,7 @@ def _lower_nodes(
     for node in graph.nodes:
         schedule.layers, rule = node.layers, rule_for(node.op)
         assert rule
+        schedule.readers = _first_readers(graph, node.output)
         count, operands = len(schedule.steps), [value and tensor_of(value) for value in node.inputs]
         results: Tensor | list[Tensor] = [
             Tensor.zeros(out.shape, out.element) for out in node.outputs
@@ -93,7 +92,8 @@ def _lower_nodes(
                 schedule.store(tensor, homes[value])
                 tensor = Tensor.at(homes[value], value.element)
             elif value.size and not tensor.home and (value in shared or _is_large(tensor)):
-                tensor = _keep(schedule, tensor, graph.consumers[value], value)
+                border = widest_border(_first_readers(graph, value), value.rank)
+                tensor = schedule.padded(tensor, border)
             tensors[value] = tensor
     return [tensor_of(value) for value in graph.outputs]
 
@@ -102,11 +102,8 @@ def _is_large(tensor: Tensor) -> bool:
     return sum(part.kind != "constant" for part in tensor.code.walk()) > LARGEST_EXPRESSION
 
 
-def _keep(schedule: Schedule, tensor: Tensor, readers: Sequence[Node], value: Value) -> Tensor:
-    """Store a tensor once for all its readers, with a border wide enough for each."""
-    borders = [zero_border(reader) for reader in readers if reader.inputs[0] is value]
-    widest = np.max([((0, 0),) * value.rank, *filter(None, borders)], axis=0)
-    return schedule.padded(tensor, tuple(map(tuple, widest.tolist())))
+def _first_readers(graph: Graph, value: Value) -> list[Node]:
+    return [reader for reader in graph.consumers.get(value, ()) if reader.inputs[0] is value]
 
 
 def _shared_values(graph: Graph) -> set[Value]:

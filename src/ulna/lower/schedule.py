@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TypeAlias
 
-from ulna.graph import DType, Element, Layer, Shape
+from ulna.graph import DType, Element, Layer, Node, Shape
 from ulna.lower import numbers
 from ulna.lower.expression import Expression, load, number
 from ulna.lower.primitives import Repeat, Step
@@ -24,6 +24,8 @@ class Schedule:
         self.steps: list[Step | Repeat] = []
         #: The layers of the node that is being lowered.
         self.layers: tuple[Layer, ...] = ()
+        #: The nodes that read its first result as their first input.
+        self.readers: Sequence[Node] = ()
         self._storage, self._halves = storage, halves
 
     def allocate(self, shape: Shape, element: Element, exact: bool = False) -> Home:
@@ -78,19 +80,32 @@ class Schedule:
 
     def padded(self, tensor: Tensor, widths: Widths, fill: Tensor | None = None) -> Tensor:
         """A copy of the tensor within a border of the scalar `fill`, or else of code 0."""
-        sizes = list(zip(tensor.shape, widths, strict=True))
-        home = self.allocate(tuple(size + sum(width) for size, width in sizes), tensor.element)
-        view, strips = home.view, []
+        home = self.bordered(tensor.shape, tensor.element, widths, fill)
+        self.store(tensor, home)
+        return Tensor.at(home, tensor.element)
+
+    def bordered(
+        self, shape: Shape, element: Element, widths: Widths, fill: Tensor | None = None
+    ) -> Home:
+        """A new inner tensor within such a border."""
+        sizes = list(zip(shape, widths, strict=True))
+        home = self.allocate(tuple(size + sum(width) for size, width in sizes), element)
+        view, filler = home.view, fill or Tensor.zeros((), element)
         for axis, (size, (before, after)) in enumerate(sizes):
-            strips += [view.along(axis, range(before))]
-            strips += [view.along(axis, range(before + size, before + size + after))]
+            strips = [
+                view.along(axis, range(before)),
+                view.along(axis, range(before + size, view.shape[axis])),
+            ]
+            if before == after > 0:  # One step fills both.
+                both = strips[0].insert(0, (2,))
+                strips = [
+                    replace(both, strides=(strips[1].offset - both.offset, *both.strides[1:]))
+                ]
+            for strip in strips:
+                if 0 not in strip.shape:
+                    self.store(self.broadcast(filler, strip.shape), Home(strip, home.zero))
             view = view.along(axis, range(before, before + size))
-        self.store(tensor, Home(view, home.zero))
-        for strip in strips:
-            if 0 not in strip.shape:
-                value = self.broadcast(fill or Tensor.zeros((), tensor.element), strip.shape)
-                self.store(value, Home(strip, home.zero))
-        return Tensor.at(Home(view, home.zero, () if fill else widths), tensor.element)
+        return Home(view, home.zero, () if fill else widths)
 
     def reshape(self, tensor: Tensor, shape: Shape) -> Tensor:
         if shape == tensor.shape:

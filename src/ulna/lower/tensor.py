@@ -45,6 +45,8 @@ class Tensor:
     core_shape: Shape = ()
     #: The layers whose work is in `code` and `core`.
     layers: tuple[Layer, ...] = ()
+    #: If `code` looks in a table: the tensor that it looks up, and the entry for each of its own.
+    table: tuple[Tensor, Value] | None = None
 
     @staticmethod
     def at(home: Home, element: Element, offset: Expression | None = None) -> Tensor:
@@ -84,7 +86,7 @@ class Tensor:
 
     def holding(self, code: Expression, element: Element | None = None) -> Tensor:
         """A tensor of this shape and core whose entries are another expression."""
-        return replace(self, element=element or self.element, code=code, home=None)
+        return replace(self, element=element or self.element, code=code, home=None, table=None)
 
     def holding_real(self, real: Expression, element: Element) -> Tensor:
         return self.holding(numbers.encode(real, element, self.domain), element)
@@ -98,4 +100,4 @@ class Tensor:
         """The tensor that comes of changing every view alike. It must have no core."""
         assert not self.core
         home = self.home and Home(change(self.home.view), self.home.zero)
-        return replace(self, shape=shape, code=self.code.with_views(change), home=home)
+        return replace(self, shape=shape, code=self.code.with_views(change), home=home, table=None)

@@ -1,10 +1,14 @@
 """The AArch64 targets."""
 
 from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
 
 from ulna.backends.cpu.function import Function
-from ulna.backends.cpu.target import INT8, Dot, Target, piecewise
-from ulna.backends.cpu.vectors import Vector, join
+from ulna.backends.cpu.target import INT8, UINT8, Dot, Placer, Target, piecewise
+from ulna.backends.cpu.vectors import Pointer, Vector, join
+from ulna.graph import Array
 from ulna.lower.numbers import INT16, INT32
 
 _NEON = "llvm.aarch64.neon"
@@ -29,10 +33,26 @@ class AArch64(Target):
         name = f"{_NEON}.sqxtn.v4i16"
         return join([half.function.intrinsic(name, INT16, 4, half) for half in (first, second)])
 
+    def look_up(self, table: Array, index: Vector, place: Placer) -> Vector | None:
+        entries = place((table - table.min()).astype(UINT8))
+        least = place(np.full(1, table.min(), INT16)).load()
+        return piecewise(index.cast(UINT8), 16, partial(_by_quarters, entries)).cast(INT16) + least
+
     def pause(self, function: Function) -> None:
         # Most cores treat `yield` as nothing at all, where this barrier really waits a little.
         function.declarations.add("declare void @llvm.aarch64.isb(i32)")
         function.call(function.symbol("llvm.aarch64.isb"), function.number(15, INT32))
+
+
+def _by_quarters(table: Pointer, index: Vector) -> Vector:
+    """`tbx` looks in four registers, and leaves a lane alone whose index is beyond them."""
+    found = index
+    for start in range(0, 256, 64):
+        quarter = ((table + (start + 16 * n)).load(16) for n in range(4))
+        found = index.function.intrinsic(
+            f"{_NEON}.tbx4.v16i8", UINT8, 16, found, *quarter, index - start
+        )
+    return found
 
 
 def arm_levels(triple: str, tuning: str, has_halves: bool) -> list[Target]:

@@ -57,16 +57,23 @@ class Kernel(Function):
         """The address of `array` among the weights."""
         return self.pointer(View.of(array.ravel()))
 
-    def parameter(self, number: float, dtype: DType, lanes: int) -> Vector:
-        """A number that lies among the weights, so that the code does not depend on it."""
-        whole, entry = self.target.lanes(dtype), dtype.type(number).tobytes()
-        if entry not in self._pooled:
+    def table(self, array: Array) -> Pointer:
+        """The same for a small array that is asked for many times, and is held once."""
+        if (content := array.tobytes()) not in self._pooled:
             assert self._pool.data is not None
             with self.at_entry():
-                self._pooled[entry] = self.pointer(View(self._pool, (), ())) + self._pool.size
-            self._pool.data = np.append(self._pool.data, np.frombuffer(entry * whole, BYTE))
+                self._pooled[content] = self.pointer(View(self._pool, (), ())) + self._pool.size
+            whole = content.ljust(
+                -(-len(content) // self.target.vector_bytes) * self.target.vector_bytes
+            )
+            self._pool.data = np.append(self._pool.data, np.frombuffer(whole, BYTE))
             self._pool.size = self._pool.data.size
-        vector = self._pooled[entry].to(dtype).load(min(lanes, whole))
+        return self._pooled[content].to(array.dtype)
+
+    def parameter(self, number: float, dtype: DType, lanes: int) -> Vector:
+        """A number that lies among the weights, so that the code does not depend on it."""
+        whole = self.target.lanes(dtype)
+        vector = self.table(np.full(whole, number, dtype)).load(min(lanes, whole))
         return vector if lanes <= whole else vector.shuffle(lane % whole for lane in range(lanes))
 
     def scratch(self, dtype: DType, count: int) -> Pointer:

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import numpy as np
 
 from ulna.backends.cpu.function import Function
-from ulna.backends.cpu.vectors import INDEX, Vector, join
-from ulna.graph import DType, Element
+from ulna.backends.cpu.vectors import INDEX, Pointer, Vector, join
+from ulna.graph import Array, DType, Element
 from ulna.lower.expression import limits
 from ulna.lower.numbers import INT16, INT32, code_range
 
 INT8, UINT8 = np.dtype(np.int8), np.dtype(np.uint8)
+#: Puts an array among the weights, and gives its address.
+Placer: TypeAlias = Callable[[Array], Pointer]
 
 
 @dataclass(frozen=True)
@@ -118,6 +121,10 @@ class Target:
     def pack_order(self) -> list[int]:
         """The lane to which `pack` moves each lane of its first and then its second vector."""
         return list(range(2 * self.lanes(INT32)))
+
+    def look_up(self, table: Array, index: Vector, place: Placer) -> Vector | None:
+        """`table[index]` by shuffles, if that can be done, for 256 int16 codes of an 8-bit type."""
+        return None
 
     def pin(self, total: Vector) -> Vector:
         """The same sum, which LLVM must now have in a register and cannot see into.

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
 
 from ulna.backends.cpu.function import Function
-from ulna.backends.cpu.target import INT8, UINT8, Dot, Target, piecewise
-from ulna.backends.cpu.vectors import Vector
+from ulna.backends.cpu.target import INT8, UINT8, Dot, Placer, Target, piecewise
+from ulna.backends.cpu.vectors import Pointer, Vector, join
+from ulna.graph import Array
 from ulna.lower.numbers import INT16, INT32
 
 _AVX2 = ("avx2", "fma", "bmi", "bmi2")
@@ -71,6 +75,17 @@ class X86(Target):
         lanes = range(self.lanes(INT32))
         return [lane // 4 * 8 + half + lane % 4 for half in (0, 4) for lane in lanes]
 
+    def look_up(self, table: Array, index: Vector, place: Placer) -> Vector | None:
+        if not self.native:
+            return None
+        if self.vector_bytes == 64:
+            return piecewise(index, 32, partial(_permute_words, place(table)))
+        # Each row of 16 is given as its change from the row before, within its half of the table.
+        rows = (table - table.min()).astype(UINT8).reshape(2, 8, 16).swapaxes(0, 1)
+        changes = place(rows ^ np.pad(rows[:-1], [(1, 0), (0, 0), (0, 0)]))
+        least = place(np.full(1, table.min(), INT16)).load()
+        return piecewise(index, 16, partial(_shuffle_bytes, changes)) + least
+
     def pause(self, function: Function) -> None:
         function.declarations.add("declare void @llvm.x86.sse2.pause()")
         function.call(function.symbol("llvm.x86.sse2.pause"))
@@ -81,6 +96,32 @@ def _round_whole(x: Vector) -> Vector:
     # The widest form also takes what masked lanes hold, the mask, and "the current rounding mode".
     more = (number(0, INT32, 16), number(-1, INT16), number(4, INT32)) if x.lanes == 16 else ()
     return x.function.intrinsic(f"llvm.x86.{_ROUND[x.lanes]}", INT32, x.lanes, x, *more)
+
+
+def _permute_words(table: Pointer, index: Vector) -> Vector:
+    """The low six bits of an index choose within two registers, and the others among four pairs."""
+    name, parts = "llvm.x86.avx512.vpermi2var.hi.512", [(table + 32 * n).load(32) for n in range(8)]
+    found = [
+        index.function.intrinsic(name, INT16, 32, parts[n], index, parts[n + 1])
+        for n in range(0, 8, 2)
+    ]
+    for bit in 64, 128:
+        is_low = index.apply("and", bit).apply("equal", 0)
+        found = list(map(is_low.select, found[::2], found[1::2]))
+    return found[0]
+
+
+def _shuffle_bytes(changes: Pointer, index: Vector) -> Vector:
+    """Each half of a register serves half the table. A negative index picks 0, and so ends a sum."""
+    function, low = index.function, index.cast(INT8)
+    both, found = join([low, low.apply("xor", -128)]), function.number(0, UINT8, 32)
+    for row in range(8):
+        picked = function.intrinsic(
+            "llvm.x86.avx2.pshuf.b", UINT8, 32, (changes + 32 * row).load(32), both
+        )
+        found, both = found.apply("xor", picked), both.standard("ssub.sat", 16)
+    first, second = found.split(16)
+    return first.apply("or", second).cast(INT16)
 
 
 def x86_levels(triple: str, tuning: str) -> list[Target]:

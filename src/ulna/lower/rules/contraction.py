@@ -57,6 +57,8 @@ class _Operands:
 
 def _as_quantised(x: Tensor) -> Tensor:
     element = Element(x.element.dtype, Quantization(1.0))
+    if (entries := _constant(x)) is not None:
+        return Tensor.constant(Value(element, x.shape, entries))
     return x.holding(x.code.cast(numbers.code_type(element)), element)
 
 

@@ -1,5 +1,8 @@
 """Elementwise ops extend their inputs' expressions, and so fuse into whatever computes those."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
 
 from ulna.graph import Array, Element, Node, Value
@@ -30,9 +33,8 @@ def _look_up(values: Array, x: Tensor) -> Expression:
     return numbers.look_up(values, index, x.domain)
 
 
-def _evaluated(node: Node, x: Value) -> Array:
-    """The codes that the reference gives for a node of one input on the constant `x`."""
-    home = Tensor.constant(evaluate_node(node.with_inputs([x]))[0]).home
+def _codes(constant: Value) -> Array:
+    home = Tensor.constant(constant).home
     assert home
     return home.view.array
 
@@ -49,13 +51,37 @@ def _function_objection(op: Function, node: Node) -> str | None:
     return None
 
 
+def _tabulated(node: Node, inputs: Sequence[Tensor]) -> Tensor | None:
+    """The node as one look in a table, if all that varies in its inputs comes of one narrow code.
+
+    That joins a chain such as `x * sigmoid(x)`, with every rounding within it.
+    """
+    source = next((tensor.table[0] for tensor in inputs if tensor.table), None)
+    if source is None and len(inputs) == 1 and node.op not in EXACT:
+        (source,) = inputs
+    if source is None or not _has_table(source.element):
+        return None
+    operands = []
+    for tensor, value in zip(inputs, node.operands, strict=True):
+        if tensor.table and tensor.table[0].code is source.code:
+            operands.append(tensor.table[1])
+        elif tensor.code is source.code and tensor.element == source.element:
+            operands.append(_every_entry(source.element))
+        elif value.data is not None and value.size == 1:
+            operands.append(Value(value.element, (), value.data.reshape(())))
+        else:
+            return None
+    (entries,) = evaluate_node(node.with_inputs(operands))
+    result = inputs[0].holding(_look_up(_codes(entries), source), entries.element)
+    return replace(result, table=(source, entries))
+
+
 @lowers(Function, unless=_function_objection)
 def _function(schedule: Schedule, op: Function, node: Node, *inputs: Tensor) -> Tensor:
     x, *others = inputs = tuple(schedule.aligned(inputs, node.output.shape))
     into = node.output.element
-    if not others and _has_table(x.element) and op not in EXACT:
-        code = _look_up(_evaluated(node, _every_entry(x.element)), x)
-        return x.holding(code, into)
+    if tabulated := _tabulated(node, inputs):
+        return tabulated
     if op == elementwise.divide and _has_table(others[0].element):
         with np.errstate(divide="ignore"):
             reciprocals = 1 / _every_entry(others[0].element).real
@@ -67,9 +93,9 @@ def _function(schedule: Schedule, op: Function, node: Node, *inputs: Tensor) -> 
 def _clamp(schedule: Schedule, op: Clamp, node: Node, x: Tensor) -> Tensor:
     if _has_table(x.element) and x.element == node.output.element:
         extremes = np.array(limits(x.element.dtype), x.element.dtype)
-        return x.holding(x.code.clamp(*_evaluated(node, Value(x.element, (2,), extremes)).tolist()))
-    bounds = op.bounds(*node.operands).tolist()
-    return x.holding_real(x.real.clamp(*bounds), node.output.element)
+        (bounds,) = evaluate_node(node.with_inputs([Value(x.element, (2,), extremes)]))
+        return x.holding(x.code.clamp(*_codes(bounds).tolist()))
+    return x.holding_real(x.real.clamp(*op.bounds(*node.operands).tolist()), node.output.element)
 
 
 @lowers(Select)

@@ -7,6 +7,7 @@ import numpy as np
 from ulna.graph import Node
 from ulna.lower import numbers
 from ulna.lower.registry import lowers
+from ulna.lower.rules.sliding import widest_border
 from ulna.lower.schedule import Schedule
 from ulna.lower.tensor import Home, Tensor
 from ulna.lower.views import View
@@ -74,7 +75,8 @@ def _pad(
 
 @lowers(Concat)
 def _concat(schedule: Schedule, op: Concat, node: Node, *parts: Tensor) -> Tensor:
-    home, start = schedule.allocate(node.output.shape, node.output.element), 0
+    border = widest_border(schedule.readers, node.output.rank)
+    home, start = schedule.bordered(node.output.shape, node.output.element, border), 0
     for part in parts:
         stop = start + part.shape[op.axis]
         schedule.store(part, Home(home.view.along(op.axis, range(start, stop)), home.zero))

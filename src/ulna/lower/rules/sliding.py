@@ -1,5 +1,9 @@
 """A sliding window is a view with more axes, over a tensor that has a border."""
 
+from collections.abc import Sequence
+
+import numpy as np
+
 from ulna.graph import Node
 from ulna.lower.views import View
 from ulna.ops.contraction import Convolution
@@ -12,8 +16,13 @@ def border(geometry: Geometry) -> Widths:
     return ((0, 0), *geometry.padding, (0, 0))
 
 
-def zero_border(reader: Node) -> Widths | None:
-    """The border of zeros that a node wants round its first input, if it wants one."""
+def widest_border(readers: Sequence[Node], rank: int) -> Widths:
+    """A border of zeros that is enough for all these nodes, round their first input."""
+    widest = np.max([((0, 0),) * rank, *filter(None, map(_zero_border, readers))], axis=0)
+    return tuple(map(tuple, widest.tolist()))
+
+
+def _zero_border(reader: Node) -> Widths | None:
     op, (x, *others) = reader.op, reader.operands
     if isinstance(op, Convolution):
         return border(op.geometry(x.shape, others[0].shape[1:-1]))

@@ -73,10 +73,21 @@ def evaluate(
         )
         arguments = [value(each, width) for each in part.arguments]
         if part.view:
-            return _load(*locate(part.view), lanes, *arguments)
+            found = _look_up(kernel, part.view, *arguments)
+            return _load(*locate(part.view), lanes, *arguments) if found is None else found
         return _operate(kernel, part, *arguments)
 
     return value(expression, lanes if expression.kind == "constant" else 1)
+
+
+def _look_up(kernel: Kernel, view: View, index: Vector | None = None) -> Vector | None:
+    """A function of an 8-bit code, which shuffles give much sooner than a load for each lane."""
+    table = view.buffer.data
+    if table is None or index is None or index.lanes < 8 or any(view.strides) or view.offset:
+        return None
+    if (table.dtype, table.size) != (INT16, 256) or int(table.max()) - int(table.min()) > 255:
+        return None
+    return kernel.target.look_up(table, index.cast(INT16), kernel.table)
 
 
 def _load(address: Pointer, stride: int, lanes: int, moved: Vector | None = None) -> Vector:

@@ -52,7 +52,11 @@ def emit_map(kernel: Kernel, step: Step) -> None:
 
 
 def _dense_axis(step: Step, shape: Shape) -> int | None:
-    """The axis along which the largest input lies dense, if that is not the output's."""
+    """An axis that suits the inputs better than the last, which is tiny or not their dense one."""
+    strides = [reshaped.strides for view in step.views if (reshaped := view.reshape(shape))]
+    is_tiny = len(shape) > 1 and shape[-1] < 4 <= shape[-2] and strides[0][-1] == 1
+    if is_tiny and all(0 <= each[-2] <= 4 for each in strides):
+        return len(shape) - 2
     largest = max(step.value.views, key=lambda view: view.buffer.size, default=None)
     source, out = largest and largest.reshape(shape), step.out.reshape(shape)
     if not (source and out and out.strides[-1] == 1) or source.strides[-1] == 1:

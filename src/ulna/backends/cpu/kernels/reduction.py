@@ -30,7 +30,7 @@ def emit_reduce(kernel: Kernel, step: Step, core: Reduce) -> None:
     kernel.cycles = math.prod(shape + extents) / native * (operations(core.value) + 1) / 2
     largest = max(core.views, key=lambda view: view.buffer.size, default=None)
     dense = largest and largest.reshape(shape + extents)
-    if dense and dense.strides[-1] == 1:
+    if dense and dense.strides[-1] == 1 and not 0 < dense.strides[len(shape) - 1] <= 4:
         _emit_along(kernel, step, core, shape, extents, CHAINS * native)
     else:
         _emit_across(kernel, step, core, shape, extents, CHAINS * native)
