@@ -1,6 +1,7 @@
 """Networks that travel, to another process or to a cluster."""
 
 import importlib
+import json
 import os
 import pickle
 import shutil
@@ -17,6 +18,7 @@ from support import needs
 from support.runtime import Picky, floats, layer, placed, source
 from ulna.graph import Graph, State
 from ulna.ops.control import If
+from ulna.ops.custom import Custom
 from ulna.ops.elementwise import add, hard_swish, negative
 
 DIGITS = needs.ROOT / "examples" / "digits"
@@ -52,6 +54,26 @@ def test_onnx():
     network, array = travelled(ulna.load(content.SerializeToString(), "CpuRef")), floats(4, 3)
     expected = np.where(array < 0, np.expm1(array), array)
     np.testing.assert_allclose(network.run({"x": array})[0], expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["mnist_f32", "silero_vad_f32"])
+def test_real_onnx_models(name):
+    path = needs.shared("models", "onnx", f"{name}.onnx")
+    known = json.loads(needs.shared("models", "shapes.json").read_text())
+    shapes = next((shapes for key, shapes in known.items() if name in key), None)
+    network = ulna.load(path, "CpuRef", shapes=shapes)
+    inputs = [
+        floats(*info.shape) if info.dtype == np.float32 else np.full(info.shape, 16000)
+        for info in network.inputs
+    ]
+    np.testing.assert_equal(travelled(network).run(*inputs), network.run(*inputs))
+
+
+def test_custom_operator_with_a_lambda():
+    x = source("x", 2)
+    triple = Custom("triple", lambda x: 3 * x, (x.element,), lambda shape: [shape])
+    network = travelled(ulna.compile(Graph((x,), (triple(x),)), "CpuRef"))
+    assert network.run(np.float32([1, 2]))[0].tolist() == [3, 6]
 
 
 def test_deep_graph_from_the_builder():
