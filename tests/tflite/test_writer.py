@@ -30,6 +30,7 @@ STRIDE = 1 if os.environ.get("ULNA_FULL_SWEEP") else 3
 BEYOND_LITERT = re.compile(
     r"special|nan|exp-range|convert-edges|erf-tiny|beyond-int32|segment-sum|(sqrt|log)-int"
     r"|(divide|modulo|power)-plain|(residual|two-readers)-int16|resize/int16|lstm-u?int8"
+    r"|tables-int16|extreme-patches"
 )
 #: What TFLite has no kernel for, or what needs sizes that only a run tells.
 REFUSED = re.compile(

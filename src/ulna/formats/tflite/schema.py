@@ -45,7 +45,8 @@ def tables(table: Table, field: str) -> list[Table]:
 
 def newer_fields(table: Table) -> list[str]:
     """The fields that the table has beyond those of the schema, which may change its meaning."""
-    kind, raw = type(table), table._tab
+    kind: type = type(table)
+    raw = table._tab
     known = _field_count(kind)
     (back,) = struct.unpack_from("<i", raw.Bytes, raw.Pos)
     (length,) = struct.unpack_from("<H", raw.Bytes, raw.Pos - back)

@@ -109,7 +109,7 @@ def _dtype(kind: str) -> DType:
     if kind == "BFLOAT16":
         import ml_dtypes  # Slow to import, and few models need it.
 
-        return np.dtype(ml_dtypes.bfloat16)
+        return Element(ml_dtypes.bfloat16).dtype
     return np.dtype(_HELD_AS.get(kind, kind.lower()))
 
 

@@ -11,7 +11,7 @@ from ulna.formats.tflite.schema import Table, numbers
 from ulna.graph import Element, Quantization, UnsupportedError, Value, require
 from ulna.ops.elementwise import Convert, Reinterpret, multiply
 from ulna.ops.movement import Concat, Slice
-from ulna.ops.recurrent import Lstm, LstmWeights, Recurrent, Rnn, Svdf
+from ulna.ops.recurrent import Lstm, Recurrent, Rnn, Svdf
 
 
 def _operands(operator: Operator, count: int) -> list[Value | None]:
@@ -83,7 +83,7 @@ def _basic_lstm(operator: Operator) -> Sequence[Value]:
         for top, bottom in rows
     ]
     biases = [Slice()(bias, top, bottom, 1) for top, bottom in rows]
-    weights = LstmWeights(*blocks, None, None, None, *biases)
+    weights = [*blocks, None, None, None, *biases]
     _, next_hidden, next_cell = Lstm().apply(x, hidden, cell, *weights).outputs
     operator.updates.update({1: next_hidden, 4: next_cell})
     # The last two outputs are LiteRT's scratch space.
