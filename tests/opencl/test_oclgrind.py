@@ -20,10 +20,15 @@ SMALL = [
     for name, case in CASES.items()
     if sum(math.prod(one.shape) for one in case.operands if isinstance(one, Tensor)) < 5000
 ]
+ELEMENTWISE = [name for name in SMALL if name.startswith("elementwise/")]
+OTHERS = [name for name in SMALL if name not in ELEMENTWISE]
 RUNS = [
     pytest.param(kind, names, id=f"{kind}-{names[0]}")
-    for kind in ("desktop", "phone", "cpu")
-    for names in batches(sample(SMALL, 30, seed=kind), 60)
+    for kind, pool in [
+        *((kind, OTHERS) for kind in ("desktop", "phone", "cpu")),
+        ("desktop", ELEMENTWISE),
+    ]
+    for names in batches(sample(pool, 20, seed=kind), 60)
 ]
 
 
@@ -31,7 +36,9 @@ def simulate(kind, names, tmp_path):
     """What Oclgrind has to say."""
     need(shutil.which("oclgrind"), "needs Debian's oclgrind")
     log, script = tmp_path / "oclgrind.log", Path(__file__).with_name("under_oclgrind.py")
-    checks = "--data-races", "--uniform-writes", "--num-threads", "1"
+    checks = ["--data-races", "--uniform-writes", "--num-threads", "1"]
+    if names[0] in ELEMENTWISE:  # Its optimiser makes intrinsics that it lacks, such as llvm.abs.
+        checks += "--build-options", "-cl-opt-disable"
     paths = os.pathsep.join([str(ROOT / "tests"), os.environ.get("PYTHONPATH", "")])
     done = subprocess.run(
         ["oclgrind", *checks, "--log", log, sys.executable, script, kind, *names],

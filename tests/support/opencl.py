@@ -10,7 +10,7 @@ from support.numbers import assert_matches
 from ulna.backends import registry
 from ulna.graph import Graph
 
-#: Set this to run every case and every model, which takes about half an hour on PoCL.
+#: Set this to run every case and every model, which takes a core half an hour or more.
 EVERYTHING = bool(os.environ.get("ULNA_OPENCL_EVERYTHING"))
 #: What makes the generators treat any device as a desktop GPU, or as a phone's.
 DESKTOP = {
