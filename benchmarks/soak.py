@@ -4,6 +4,7 @@ python benchmarks/soak.py [--runs 1000000] [--loads 1000]
 """
 
 import argparse
+import ctypes
 import gc
 import sys
 from collections.abc import Callable
@@ -21,6 +22,8 @@ SLACK_KB = 2048
 def usage() -> np.ndarray:
     """This process's resident kilobytes and its threads."""
     gc.collect()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)  # Freed memory that glibc holds on to is no leak.
     lines = Path("/proc/self/status").read_text().splitlines()
     return np.array([int(row.split()[1]) for row in lines if row.startswith(("VmRSS", "Threads"))])
 
