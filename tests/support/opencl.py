@@ -11,7 +11,7 @@ from ulna.backends import registry
 from ulna.graph import Graph
 
 #: Set this to run every case and every model, which takes a core half an hour or more.
-EVERYTHING = bool(os.environ.get("ULNA_OPENCL_EVERYTHING"))
+EVERYTHING = bool(os.environ.get("ULNA_TEST_ALL"))
 #: What makes the generators treat any device as a desktop GPU, or as a phone's.
 DESKTOP = {
     "is_cpu": False, "lanes": 4, "compute_units": 2, "has_byte_dot": False,

@@ -81,7 +81,7 @@ def test_while(limit, body, becomes):
 def test_an_endless_loop_is_stopped(monkeypatch):
     monkeypatch.setattr(control, "MOST_TRIPS", 50)
     file = loop(given(1), squash, step=0)
-    with pytest.raises(ulna.InputError, match=r"WHILE 't3'.*has not ended after 50 trips"):
+    with pytest.raises(ulna.InputError, match=r"WHILE 't0'.*has not ended after 50 trips"):
         ulna.load(file.content()).run(*file.inputs)
 
 

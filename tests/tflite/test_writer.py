@@ -1,4 +1,4 @@
-"""Files that Ulna writes, as LiteRT runs them. Set ULNA_FULL_SWEEP for every row of the tables."""
+"""Files that Ulna writes, as LiteRT runs them. Set ULNA_TEST_ALL for every row of the tables."""
 
 import os
 import re
@@ -25,7 +25,7 @@ from ulna.ops.movement import Pad, Slice, Transpose
 from ulna.ops.pooling import AveragePool, MaxPool
 from ulna.ops.reduction import Softmax
 
-STRIDE = 1 if os.environ.get("ULNA_FULL_SWEEP") else 3
+STRIDE = 1 if os.environ.get("ULNA_TEST_ALL") else 3
 #: Where LiteRT's kernels stop or differ: NaN, a function's domain, overflow, coarser arithmetic.
 BEYOND_LITERT = re.compile(
     r"special|nan|exp-range|convert-edges|erf-tiny|beyond-int32|segment-sum|(sqrt|log)-int"
