@@ -57,7 +57,7 @@ def main() -> None:
             if target.fast_math and not target.uses_halves:
                 continue
             program = lower(matrix_product(kind == "int8"), target.storage, target.uses_halves)
-            text = Assembly(program, target, threaded=False).text({})
+            text = Assembly(program, target, standalone=True).text({})
             loop = inner_loop(compile_module(target, text, assembly=True).decode())
             multiplies = [line for line in loop if MULTIPLY.match(line)]
             spills, whole = sum("[sp" in line for line in loop), cycles(loop, core)

@@ -74,7 +74,9 @@ def halves_round_trip(x):
 
 
 def chained_tables(x):
-    swish = elementwise.multiply(x, elementwise.sigmoid(x, into=uint8(scale=1 / 256, zero=0).element))
+    swish = elementwise.multiply(
+        x, elementwise.sigmoid(x, into=uint8(scale=1 / 256, zero=0).element)
+    )
     shifted = elementwise.subtract(constant(9, x.dtype, x.quantization), swish, into=x.element)
     return elementwise.tanh(shifted), elementwise.add(elementwise.exp(x), Transpose()(x, (1, 0)))
 
@@ -112,7 +114,9 @@ CASES |= {
     "select": Case(Select(), tensor(bool, 3, 1), int8(3, 9), int8(9, scale=0.05)),
     "reinterpret-float": Case(Reinterpret(tensor(np.int32).element), f32(9)),
     "reinterpret-scale": Case(Reinterpret(uint8().element), int8(40)),
-    "chained-tables-int8": Case(chained_tables, given(np.arange(-128, 128).reshape(16, 16), np.int8, scale=0.04, zero=7)),
+    "chained-tables-int8": Case(
+        chained_tables, given(np.arange(-128, 128).reshape(16, 16), np.int8, scale=0.04, zero=7)
+    ),
     "chained-tables-int16": Case(chained_tables, int16(9, 9)),
     "long-chain": Case(long_chain, f32(21)),
     "empty": Case(elementwise.add, f32(0, 3), f32(3)),

@@ -2,6 +2,7 @@
 
 import platform
 
+import numpy as np
 import pytest
 
 import ulna
@@ -60,3 +61,9 @@ def test_isa_caps_the_target(monkeypatch):
     monkeypatch.setenv("ULNA_ISA", "avx9")
     with pytest.raises(ulna.BackendError, match=r"ULNA_ISA=avx9.*choose from generic"):
         host_target()
+
+
+def test_tiny_floats_are_flushed_only_within_a_kernel():
+    graph, inputs = CASES["contraction/pointwise-f32"].build()
+    ulna.compile(graph, ["CpuAcc"]).run(*inputs)
+    assert (np.float32(1e-30) * np.float32(1e-10)).tobytes() != bytes(4)

@@ -15,13 +15,13 @@ def prepared(graph):
     return Graph(graph.sources, tuple(Reinterpret(each.element)(each) for each in graph.results))
 
 
-def assembled(graph, target):
-    return Assembly(lower(prepared(graph), target.storage, target.uses_halves), target)
+def assembled(graph, target, standalone=False):
+    return Assembly(lower(prepared(graph), target.storage, target.uses_halves), target, standalone)
 
 
 def listing(graph, target):
     """The graph's kernels in assembly language."""
-    assembly = assembled(graph, target)
+    assembly = assembled(graph, target, standalone=True)
     return compile_module(target, assembly.text({}), assembly=True).decode()
 
 

@@ -2,7 +2,6 @@
 
 import os
 import stat
-import tempfile
 import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -73,6 +72,8 @@ def _read(path: Path, name: str) -> list[Array] | None:
 
 def store(name: str, parts: Sequence[Array]) -> None:
     """Write an entry whole, or else not at all."""
+    import tempfile  # Slow to import, and a warm start writes nothing.
+
     header = np.array([_checksum(name, parts), len(parts), *(part.size for part in parts)], _WORD)
     with suppress(OSError):
         (place := folder()).mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -75,6 +75,7 @@ def _describe(thing: object) -> Iterator[str]:
 def _describe_value(value: Value) -> Iterator[str]:
     yield f"{value.dtype.str}{value.dtype.type.__name__} {value.shape} {value.element.axis} "
     if quantization := value.quantization:
-        yield content_digest(np.array([quantization.scale, quantization.zero_point], np.float64))
+        numbers = quantization.scale, quantization.zero_point
+        yield repr(numbers) if quantization.axis is None else content_digest(np.array(numbers))
     if value.data is not None:
         yield f"={content_digest(value.data)}"

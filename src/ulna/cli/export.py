@@ -8,6 +8,7 @@ from typer import Option
 
 from ulna.backends import registry
 from ulna.cli import options
+from ulna.cli.progress import spinner
 from ulna.cli.screen import say, show_bytes
 from ulna.formats.files import write_atomically
 from ulna.graph import Graph, InputError, Shape, show_shape
@@ -41,7 +42,8 @@ def export(
     fitted = fit(graph, _fixed_shapes(graph, given), optimize=True)
     if fitted.turns > 1:
         raise InputError("the model takes one sample at a time", "export it with a batch of 1")
-    files = files_for(fitted.graph, name, chosen)
+    with spinner("compiling"):
+        files = files_for(fitted.graph, name, chosen)
     folder.mkdir(parents=True, exist_ok=True)
     with ExitStack() as undo:  # An object must not be left beside another network's header.
         for file, content in files.items():

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, SupportsIndex, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from ulna.graph.errors import require
+from ulna.graph.errors import ModelError, require
 from ulna.graph.types import Array, DType, Element, OpenShape, Quantization, Shape, TensorInfo
 
 
@@ -42,7 +42,8 @@ class Value:
         quantization, shape = self.quantization, self.known_shape
         if shape is None:
             return
-        require(min(shape, default=0) >= 0, f"shape {shape} has a negative size")
+        if shape and min(shape) < 0:
+            raise ModelError(f"shape {shape} has a negative size")
         if quantization and quantization.axis is not None:
             axis, count = quantization.axis, np.size(quantization.scale)
             require(shape[axis : axis + 1] == (count,), f"{quantization} do not fit shape {shape}")
@@ -85,8 +86,8 @@ class Value:
     @property
     def integers(self) -> tuple[int, ...]:
         """The content of an operand that holds sizes or axes, flattened."""
-        whole = self.element.is_integer or not self.size
-        require(whole, f"sizes and axes must be integers, not {self.dtype}")
+        if self.size and not self.element.is_integer:
+            raise ModelError(f"sizes and axes must be integers, not {self.dtype}")
         return tuple(self.array.ravel().tolist())
 
     @property
@@ -177,7 +178,8 @@ class Op:
     """An operation: its fields, its shape rule and its meaning in NumPy, together.
 
     The three methods to define take the node's inputs as arguments. An op with several results
-    returns a list from each. Calling an op adds it to a graph: `Transpose()(x, (1, 0))`.
+    returns a list from each. Calling an op adds it to a graph: `Transpose()(x, (1, 0))`. An op
+    with fields of its own is a frozen dataclass.
     """
 
     #: Whether the caller may choose the results' type with `into`, as a quantised model does.

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from ulna.graph.errors import require
+from ulna.graph.errors import ModelError, require
 
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
@@ -34,7 +34,8 @@ class Quantization:
         zero_points = np.asarray(zero_point, np.int64).ravel()
         # Converters give a scale of 0 to a channel of weights that are all zero.
         bad = scales[~np.isfinite(scales) | (scales < 0 if scales.size > 1 else scales <= 0)]
-        require(not bad.size, f"a quantisation scale must be positive and finite, not {bad[:1]}")
+        if bad.size:
+            raise ModelError(f"a quantisation scale must be positive and finite, not {bad[:1]}")
         require(
             scales.size and zero_points.size in (1, scales.size),
             f"{scales.size} scales do not match {zero_points.size} zero points",
@@ -65,12 +66,13 @@ class Element:
     def __init__(self, dtype: DTypeLike, quantization: Quantization | None = None) -> None:
         self.__dict__.update(dtype=np.dtype(dtype), quantization=quantization)
         if quantization is not None:
-            require(self.is_integer, f"only integers can be quantised, not {self.dtype}")
-            limits, zero_point = np.iinfo(self.dtype), np.asarray(quantization.zero_point)
-            require(
-                limits.min <= zero_point.min() and zero_point.max() <= limits.max,
-                f"a zero point must fit in {self.dtype}, but the tensor has {quantization}",
-            )
+            if not self.is_integer:
+                raise ModelError(f"only integers can be quantised, not {self.dtype}")
+            limits, given = np.iinfo(self.dtype), quantization.zero_point
+            zero_points = given if isinstance(given, tuple) else (given,)
+            if min(zero_points) < limits.min or max(zero_points) > limits.max:
+                cause = f"a zero point must fit in {self.dtype}, but the tensor has {quantization}"
+                raise ModelError(cause)
 
     @property
     def is_integer(self) -> bool:
@@ -78,7 +80,7 @@ class Element:
 
     @property
     def is_float(self) -> bool:
-        return self.dtype.kind == "f" or self.dtype.name == "bfloat16"
+        return self.dtype.kind == "f" or self.dtype.type.__name__ == "bfloat16"
 
     @property
     def axis(self) -> int | None:

@@ -8,6 +8,8 @@ from ulna.lower.views import Buffer
 
 #: A cache line, and the widest vector.
 ALIGNMENT = 64
+#: The search for a placement ends this near to the least possible, or after so many tries an order.
+GOOD_ENOUGH, RETRIES = 1.03, 4
 
 
 def aligned(size: int) -> int:
@@ -44,11 +46,15 @@ def plan_arena(program: Program) -> Arena:
     )
     best = None
     for order in orders:
-        offsets = _first_fit(sorted(lives, key=order), lives, sizes)
-        size = max((offset + sizes[buffer] for buffer, offset in offsets.items()), default=0)
-        best = Arena(offsets, size, load) if best is None or size < best.size else best
-        if size == peak:
-            break
+        queue = sorted(lives, key=order)
+        for _ in range(RETRIES):
+            offsets = _first_fit(queue, lives, sizes)
+            top = max(lives, key=lambda buffer: offsets[buffer] + sizes[buffer], default=None)
+            size = offsets[top] + sizes[top] if top else 0
+            best = Arena(offsets, size, load) if best is None or size < best.size else best
+            if top is None or best.size <= peak * GOOD_ENOUGH:
+                return best
+            queue.insert(0, queue.pop(queue.index(top)))  # What stuck out goes first next time.
     assert best
     return best
 

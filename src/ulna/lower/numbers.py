@@ -94,7 +94,9 @@ def encode_steps(steps: Expression, element: Element) -> Expression:
 def _from_half(code: Expression) -> Expression:
     bits = code.cast(np.uint32)
     magnitude = (bits & 0x7FFF) << 13
-    finite = (magnitude.bitcast(FLOAT32) * 2.0**112).bitcast(np.uint32)
+    # A subnormal half must not pass through a subnormal float, which a kernel may flush to 0.
+    subnormal = ((bits & 0x3FF).cast(INT32).cast(FLOAT32) * 2.0**-24).bitcast(np.uint32)
+    finite = (magnitude < 1 << 23).select(subnormal, magnitude + (112 << 23))
     widened = (magnitude < 0x7C00 << 13).select(finite, magnitude | 0x7F800000)
     return (widened | (bits & 0x8000) << 16).bitcast(FLOAT32)
 

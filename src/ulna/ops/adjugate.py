@@ -1,7 +1,5 @@
 """The adjugate, which is what Arm NN's BatchMatMul means by "adjoint"."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from ulna.graph import Element, Value, constant, require
@@ -13,7 +11,6 @@ from ulna.ops.movement import Broadcast
 from ulna.ops.reduction import Reduce
 
 
-@dataclass(frozen=True)
 class Adjugate(Composite):
     """The transposed cofactors of the square matrices in the last two axes, as floats."""
 

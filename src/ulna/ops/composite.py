@@ -1,13 +1,11 @@
 """Ops that are defined by the ops they are made of."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from ulna.graph import Element, Node, Op, Shape, Value, attribute, blame
 from ulna.ops.elementwise import Convert
 
 
-@dataclass(frozen=True)
 class Composite(Op):
     """An op that has only an `expand` method, which sees inputs of known shape.
 

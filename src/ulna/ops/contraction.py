@@ -20,7 +20,6 @@ from ulna.ops.rounding import Sums
 from ulna.ops.sliding import Geometry, Sliding
 
 
-@dataclass(frozen=True)
 class Contraction(Op):
     """An op on `(x, weights, bias)` whose output channels are its last axis."""
 
@@ -77,7 +76,6 @@ def _check_channels(weights: Value, axis: int, bias: Value | None) -> int:
     return channels
 
 
-@dataclass(frozen=True)
 class Convolution(Sliding, Contraction):
     """Convolves `[batch, *space, channels]` with weights `[outputs, *window, channels / groups]`.
 
@@ -114,7 +112,6 @@ class Convolution(Sliding, Contraction):
         return total.reshape(len(x), *geometry.output, channels)
 
 
-@dataclass(frozen=True)
 class DepthwiseConvolution(Sliding, Composite):
     """Convolves each channel apart, with weights `[1, *window, channels * multiplier]`.
 

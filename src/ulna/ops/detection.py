@@ -121,7 +121,6 @@ class DetectionPostProcess(Op):
         return rows, boxes, corners
 
 
-@dataclass(frozen=True)
 class NonMaxSuppression(Op):
     """Chooses up to `most` boxes by falling score. Either pair of opposite corners will do.
 

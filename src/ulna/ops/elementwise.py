@@ -16,7 +16,6 @@ from ulna.ops.checks import broadcast_shapes, per_tensor
 from ulna.ops.rounding import Sums, cast
 
 
-@dataclass(frozen=True)
 class Elementwise(Op):
     """An op whose every output entry depends on the matching input entries alone."""
 
@@ -55,7 +54,6 @@ class Function(Elementwise):
         return np.asarray(self.function(*(value.real for value in inputs)))
 
 
-@dataclass(frozen=True)
 class Predicate(Function):
     """A function that gives true or false."""
 
@@ -66,7 +64,6 @@ class Predicate(Function):
         return BOOL
 
 
-@dataclass(frozen=True)
 class Divide(Function):
     """Division. Integers truncate towards zero."""
 
@@ -176,7 +173,6 @@ class Clamp(Elementwise):
         return np.asarray(np.clip(x.real, *self.bounds(x)))
 
 
-@dataclass(frozen=True)
 class Select(Elementwise):
     """Takes `chosen` where the condition holds, and `otherwise` elsewhere."""
 
@@ -194,7 +190,6 @@ class Select(Elementwise):
         return np.where(condition.array, chosen.real, otherwise.real)
 
 
-@dataclass(frozen=True)
 class Convert(Elementwise):
     """The same real numbers in the type given by `into`: quantise, dequantise or cast."""
 

@@ -57,7 +57,6 @@ def _addressed(x: Value, indices: Value) -> Shape:
     return indices.shape[:-1] + x.shape[indices.shape[-1] :]
 
 
-@dataclass(frozen=True)
 class GatherNd(Op):
     """Takes the slices of `x` whose leading coordinates are the rows of `indices`."""
 

@@ -32,7 +32,6 @@ def _per_row(numbers: Value, rows: Value) -> Value:
     return reshaped(numbers, *numbers.shape, *[1] * (rows.rank - numbers.rank))
 
 
-@dataclass(frozen=True)
 class Embedding(Composite):
     """The real numbers in these rows of a table. Only the rows that are read get dequantised."""
 
@@ -155,7 +154,6 @@ class SegmentReduce(Composite):
         )
 
 
-@dataclass(frozen=True)
 class SparseToDense(Composite):
     """A tensor of this shape that has `values` at the coordinates `places`, and else `default`."""
 

@@ -1,7 +1,5 @@
 """Ops on the matrices in a tensor's last two axes."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from ulna.graph import Element, Value, constant, require
@@ -18,7 +16,6 @@ def zero(element: Element) -> Value:
     return constant(element.zero_point(), element.dtype, element.quantization)
 
 
-@dataclass(frozen=True)
 class MatrixTranspose(Composite):
     """Swaps the last two axes."""
 
@@ -27,7 +24,6 @@ class MatrixTranspose(Composite):
         return Transpose()(x, (*range(x.rank - 2), -1, -2))
 
 
-@dataclass(frozen=True)
 class Diagonal(Composite):
     """Square matrices with the last axis on their diagonals, and zeros elsewhere."""
 
@@ -36,7 +32,6 @@ class Diagonal(Composite):
         return Select()(np.eye(x.shape[-1], dtype=bool), Unsqueeze()(x, -2), zero(x.element))
 
 
-@dataclass(frozen=True)
 class SetDiagonal(Composite):
     """The matrices of `x` with other diagonals."""
 

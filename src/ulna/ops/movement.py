@@ -10,7 +10,6 @@ from ulna.graph import Array, Element, Op, Quantization, Shape, Value, require
 from ulna.ops.checks import broadcast_shapes, per_tensor, resolve_axis, same_element
 
 
-@dataclass(frozen=True)
 class Movement(Op):
     """An op that rearranges its first input as its other inputs say."""
 
@@ -18,7 +17,6 @@ class Movement(Op):
         return per_tensor(inputs[0])
 
 
-@dataclass(frozen=True)
 class Reshape(Movement):
     """The same entries in the same order, in another shape. One size may be -1, for the rest."""
 
@@ -37,7 +35,6 @@ class Reshape(Movement):
         return x.array.reshape(self.infer(x, shape))
 
 
-@dataclass(frozen=True)
 class Transpose(Movement):
     """Output axis i is input axis `order[i]`."""
 
@@ -64,7 +61,6 @@ class Transpose(Movement):
         return x.array.transpose(self.axes(order))
 
 
-@dataclass(frozen=True)
 class Broadcast(Movement):
     """Repeats the input along new leading axes and along axes of size 1, to fill `shape`."""
 
@@ -77,7 +73,6 @@ class Broadcast(Movement):
         return np.broadcast_to(x.array, shape.integers)
 
 
-@dataclass(frozen=True)
 class Slice(Movement):
     """`x[start:stop:step]` on every axis, with Python's rules for negative and excessive bounds."""
 

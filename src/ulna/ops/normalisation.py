@@ -22,7 +22,6 @@ from ulna.ops.slicing import slice_axes
 from ulna.ops.sliding import Sliding
 
 
-@dataclass(frozen=True)
 class Normalization(Composite):
     """An op on one tensor of real numbers."""
 

@@ -24,7 +24,6 @@ class Pool(Sliding):
         return (x.shape[0], *output, x.shape[-1])
 
 
-@dataclass(frozen=True)
 class MaxPool(Pool):
     """The largest entry in each window."""
 
@@ -38,7 +37,6 @@ class MaxPool(Pool):
         return functools.reduce(np.maximum, (seen for _, seen in taps))
 
 
-@dataclass(frozen=True)
 class AveragePool(Pool):
     """The mean of the entries in each window, or 0 if it is all padding.
 

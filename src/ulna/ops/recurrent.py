@@ -79,7 +79,6 @@ class Recurrent(Composite):
         return Slice()(x, (-1, 0, 0), stops, (-1, 1, 1)) if self.backwards else x
 
 
-@dataclass(frozen=True, kw_only=True)
 class Rnn(Recurrent):
     """`hidden = activation(weights @ x + recurrent @ hidden + bias)`, with the last hidden too."""
 

@@ -19,7 +19,6 @@ def _index_type(element: Element) -> Element:
     return element
 
 
-@dataclass(frozen=True)
 class Range(Op):
     """`start`, `start + step` and so on, short of `stop`."""
 
@@ -99,7 +98,6 @@ class TopK(Op):
         return [np.take_along_axis(x.array, best, -1), best]
 
 
-@dataclass(frozen=True)
 class NonZero(Op):
     """The coordinates of the entries that are not zero, a row for each."""
 
@@ -132,7 +130,6 @@ class Unique(Op):
         return [x.array[first[order]], np.argsort(order)[places]]
 
 
-@dataclass(frozen=True)
 class CommonShape(Op):
     """The shape that the given shapes broadcast to."""
 

@@ -26,7 +26,6 @@ class ShapeOf(Op):
         return np.array(x.shape, self.result.dtype)
 
 
-@dataclass(frozen=True)
 class Squeeze(Composite):
     """Drops the given axes, which must have size 1, or else all that have."""
 
@@ -37,7 +36,6 @@ class Squeeze(Composite):
         return Reshape()(x, [size for axis, size in enumerate(x.shape) if axis not in dropped])
 
 
-@dataclass(frozen=True)
 class Unsqueeze(Composite):
     """Inserts axes of size 1, at these places in the result."""
 

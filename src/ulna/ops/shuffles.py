@@ -39,7 +39,6 @@ def _block_and_margins(x: Value, block: Value, margins: Value) -> tuple[Shape, S
     return sides, widths
 
 
-@dataclass(frozen=True)
 class SpaceToBatch(Composite):
     """Pads the spatial axes with real zeros, then makes a sample of each place in the block.
 
@@ -60,7 +59,6 @@ class SpaceToBatch(Composite):
         )
 
 
-@dataclass(frozen=True)
 class BatchToSpace(Composite):
     """The inverse of `SpaceToBatch`. It crops after it has put the blocks together."""
 
@@ -95,7 +93,6 @@ class _DepthShuffle(Composite):
         return (self.block,) * (x.rank - 2)
 
 
-@dataclass(frozen=True)
 class SpaceToDepth(_DepthShuffle):
     """Makes a pixel of each block. Channel `c` at the block's place `p` is `p * channels + c`."""
 
@@ -110,7 +107,6 @@ class SpaceToDepth(_DepthShuffle):
         )
 
 
-@dataclass(frozen=True)
 class DepthToSpace(_DepthShuffle):
     """The inverse of `SpaceToDepth`."""
 

@@ -110,7 +110,6 @@ class StridedSlice(Composite):
         return slice(start, stop, strides.integers[place])
 
 
-@dataclass(frozen=True)
 class Crop(Composite):
     """The box of these sizes at these starts. A size of -1 reaches to the end of its axis."""
 
@@ -134,7 +133,6 @@ class Crop(Composite):
         return slice_axes(x, parts)
 
 
-@dataclass(frozen=True)
 class Paste(Composite):
     """A copy of `x` with `patch` put at `starts`, or as near to there as it fits."""
 
@@ -218,7 +216,6 @@ class Unstack(Composite):
         return [Squeeze()(part, axis) for part in slices]
 
 
-@dataclass(frozen=True)
 class Reverse(Composite):
     """Flips the given axes."""
 
@@ -227,7 +224,6 @@ class Reverse(Composite):
         return slice_axes(x, dict.fromkeys(flipped, slice(None, None, -1)))
 
 
-@dataclass(frozen=True)
 class Tile(Composite):
     """Repeats the whole input along each axis, as many times as `repeats` says."""
 
@@ -243,7 +239,6 @@ class Tile(Composite):
         return Reshape()(tiled, [count * size for count, size in pairs])
 
 
-@dataclass(frozen=True)
 class Dilate(Composite):
     """Puts each axis's entries `steps` apart, with `fill` between them."""
 

@@ -8,7 +8,6 @@ import numpy as np
 from ulna.graph import Array, Element, Op, Shape, Value, require
 
 
-@dataclass(frozen=True)
 class RealFft(Op):
     """The spectrum over the last axes, which are first cropped or zero-padded to `lengths`.
 

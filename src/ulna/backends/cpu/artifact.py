@@ -1,7 +1,7 @@
 """A compiled subgraph, with no absolute address in it, as the JIT and the cache hold it."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from weakref import WeakValueDictionary
 
@@ -22,8 +22,8 @@ class Plan:
 
 @dataclass(frozen=True)
 class Artifact:
-    #: A relocatable object.
-    code: bytes
+    #: Relocatable objects.
+    code: Sequence[bytes]
     #: The small constants, as bytes that start on a cache line.
     tables: Array
     #: Each large constant by its digest, so that other shapes of the model can share it.
@@ -44,7 +44,7 @@ def fetch(name: str, build: Callable[[], Artifact]) -> Artifact:
         if not cache.holds(digest):
             cache.store(digest, [block])
     listing = json.dumps([asdict(artifact.plan), list(artifact.weights)]).encode()
-    parts = (np.frombuffer(part, np.uint8) for part in (listing, artifact.code))
+    parts = (np.frombuffer(part, np.uint8) for part in (listing, *artifact.code))
     cache.store(name, [*parts, artifact.tables])
     return artifact
 
@@ -52,7 +52,7 @@ def fetch(name: str, build: Callable[[], Artifact]) -> Artifact:
 def _load(name: str) -> Artifact | None:
     if not (parts := cache.load(name)):
         return None
-    listing, code, tables = parts
+    listing, *code, tables = parts
     (plan, digests), weights = json.loads(listing.tobytes()), {}
     for digest in digests:
         block = LIVE_WEIGHTS.get(digest)
@@ -61,4 +61,4 @@ def _load(name: str) -> Artifact | None:
                 return None
             block = LIVE_WEIGHTS[digest] = found[0]
         weights[digest] = block
-    return Artifact(code.tobytes(), tables, weights, Plan(**plan))
+    return Artifact([each.tobytes() for each in code], tables, weights, Plan(**plan))

@@ -9,7 +9,8 @@ from ulna.backends.cpu.constants import Constants
 from ulna.backends.cpu.function import Function
 from ulna.backends.cpu.kernel import POINTER_BYTES
 from ulna.backends.cpu.kernels import generate
-from ulna.backends.cpu.machine_code import compile_module, module_text
+from ulna.backends.cpu.machine_code import module_text
+from ulna.backends.cpu.pipeline import Pipeline
 from ulna.backends.cpu.target import Target
 from ulna.backends.cpu.vectors import INDEX, Pointer
 from ulna.lower.arena import ALIGNMENT, plan_arena
@@ -24,11 +25,12 @@ class Assembly:
     """A program's kernels, constants and slots, and `run(bases)`, which calls the kernels.
 
     `bases` is a table of pointers: the arena, the inputs and the outputs, a word of clock ticks
-    for each step if the steps are `timed`, the team if there is one, and the blocks of constants.
+    for each step if the steps are `timed`, the team, and the blocks of constants. A `standalone`
+    program has no team, and is one module.
     """
 
     def __init__(
-        self, program: Program, target: Target, threaded: bool = True, timed: bool = False
+        self, program: Program, target: Target, standalone: bool = False, timed: bool = False
     ) -> None:
         self.target, self.constants, arena = target, Constants(), plan_arena(program)
         # Integer contractions may read a few entries past the last tensor.
@@ -39,22 +41,23 @@ class Assembly:
         self._places = {buffer: (0, offset) for buffer, offset in arena.offsets.items()}
         self._places |= {buffer: (place, 0) for place, buffer in enumerate(tensors, 1)}
         self._arrays = 1 + len(tensors) + timed
-        self._first_block = self._arrays + threaded
-        self._kernels: dict[str, tuple[str, Function]] = {}
+        self._first_block = self._arrays + (not standalone)
+        self._names: dict[str, str] = {}
+        self._kernels = Pipeline(target, overlaps=not standalone)
         self._slots: list[int] = []
 
         self._run = run = Function()
         self._bases = run.pointer_parameter()
         self._scratch = self._base(0) + self.arena_bytes
         self._ticks = self._base(self._arrays - 1).to(INDEX) if timed else None
-        self._team = self._base(self._arrays).to(INDEX) if threaded else None
+        self._team = self._base(self._arrays).to(INDEX) if not standalone else None
         with team.leading(run, self._team) as self._is_leader:
             for step, live_bytes in zip(program.steps, arena.load, strict=True):
                 self._emit([step], live_bytes)
 
     def artifact(self) -> Artifact:
         """For this process. It exports `ulna_run(tuple of arrays)`."""
-        code = compile_module(self.target, self.text({"ulna_run": self._unpack_arrays()}))
+        code = self._kernels.finish(self.text({"ulna_run": self._unpack_arrays()}))
         plan = Plan(self.arena_bytes, self.scratch_bytes, self.is_parallel)
         return Artifact(code, self.constants.tables(), self.constants.weights, plan)
 
@@ -62,10 +65,12 @@ class Assembly:
         """The IR of a module whose exported functions call `run`."""
         entries = ", ".join(f"i64 {entry}" for entry in self._slots)
         slots = f"@.slots = private constant [{len(self._slots)} x i64] [{entries}]"
-        internal = dict(self._kernels.values()) | {".run": self._run}
+        internal = self._kernels.waiting | {".run": self._run}
         if self.is_parallel:
             internal[".offer"] = team.offer(self.scratch_bytes)
-        return module_text(self.target, exported, internal, [slots, *tables])
+        return module_text(
+            self.target, exported, internal, [slots, *tables, *self._kernels.declarations]
+        )
 
     def _base(self, place: int) -> Pointer:
         return (self._bases + place * POINTER_BYTES).follow()
@@ -89,9 +94,14 @@ class Assembly:
 
     def _call_kernel(self, step: Step) -> None:
         run, kernel = self._run, generate(step, self.target)
-        known = self._kernels.setdefault(kernel.definition(), (f".{len(self._kernels)}", kernel))
+        if (definition := kernel.definition()) not in self._names:
+            self._names[definition] = f".{len(self._names)}"
+            self._kernels.add(self._names[definition], kernel)
         self.scratch_bytes = max(self.scratch_bytes, kernel.scratch_bytes)
-        callee, slots = run.symbol(known[0]), run.symbol(".slots", INDEX) + len(self._slots)
+        callee, slots = (
+            run.symbol(self._names[definition]),
+            run.symbol(".slots", INDEX) + len(self._slots),
+        )
         for buffer, offset in kernel.slots:
             base, start = self._place(buffer)
             self._slots += base, start + offset * buffer.dtype.itemsize

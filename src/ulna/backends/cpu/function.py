@@ -49,10 +49,14 @@ class Function:
         self._lines: list[str] = []
         self._count = 0
 
+    @property
+    def signature(self) -> str:
+        return f"({', '.join(self._parameters)})"
+
     def definition(self) -> str:
         """The function from its parameters on. Equal functions give equal text."""
         body = "\n".join([*self._prologue, *self._lines, "ret void"])
-        return f"({', '.join(self._parameters)}) #0 {{\n{body}\n}}"
+        return f"{self.signature} #0 {{\n{body}\n}}"
 
     def emit(self, instruction: str) -> None:
         self._lines.append(instruction)

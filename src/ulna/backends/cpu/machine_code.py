@@ -50,11 +50,12 @@ def compile_module(target: Target, text: str, assembly: bool = False) -> bytes:
 
 
 class Library:
-    """An object file loaded into this process. Its code lives as long as this does."""
+    """Object files loaded into this process. Their code lives as long as this does."""
 
-    def __init__(self, target: Target, code: bytes) -> None:
+    def __init__(self, target: Target, *objects: bytes) -> None:
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(target))
-        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        for code in objects:
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
 
     def address(self, name: str) -> int:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -135,6 +136,11 @@ class Target:
             return total
         nothing = f'asm sideeffect "", "={self.register_class},0"'
         return total.result(f"call {total.type} {nothing}({total})")
+
+    @contextmanager
+    def flushing(self, function: Function) -> Iterator[None]:
+        """Within the block, floats below 1e-38 count as 0, if they would be very slow here."""
+        yield
 
     def clock(self, function: Function) -> Vector:
         """The time-stamp counter of x86 or the virtual timer of Arm, which run steadily."""

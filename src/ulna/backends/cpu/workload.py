@@ -20,7 +20,7 @@ class CompiledWorkload:
     def __init__(self, artifact: Artifact, target: Target, graph: Graph, threads: int) -> None:
         plan = artifact.plan
         threads = threads if plan.is_parallel else 1
-        self._library, self._pool = Library(target, artifact.code), pool_of(threads)
+        self._library, self._pool = Library(target, *artifact.code), pool_of(threads)
         # ctypes drops the GIL for the call.
         entry = ctypes.CFUNCTYPE(None, ctypes.py_object)(self._library.address("ulna_run"))
         self._call: Callable[[tuple[Array, ...]], None] = entry

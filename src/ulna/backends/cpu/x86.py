@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -22,6 +24,8 @@ _LEVELS = {
     "avx512": (_AVX512, 64),
     "avx512vnni": ((*_AVX512, "avx512vnni"), 64),
 }
+#: Bits of the control register MXCSR.
+_FLUSH_RESULTS, _FLUSH_OPERANDS = 1 << 15, 1 << 6
 _MULTIPLY_PAIRS = {16: "sse2.pmadd.wd", 32: "avx2.pmadd.wd", 64: "avx512.pmaddw.d.512"}
 _PACK = {16: "sse2.packssdw.128", 32: "avx2.packssdw", 64: "avx512.packssdw.512"}
 _ROUND = {4: "sse2.cvtps2dq", 8: "avx.cvt.ps2dq.256", 16: "avx512.mask.cvtps2dq.512"}
@@ -86,6 +90,19 @@ class X86(Target):
         least = place(np.full(1, table.min(), INT16)).load()
         return piecewise(index, 16, partial(_shuffle_bytes, changes)) + least
 
+    @contextmanager
+    def flushing(self, function: Function) -> Iterator[None]:
+        def call(name: str, word: Pointer) -> None:
+            function.declarations.add(f"declare void @llvm.x86.sse.{name}(ptr)")
+            function.call(function.symbol(f"llvm.x86.sse.{name}"), word)
+
+        before = function.stack(INT32, 2)
+        call("stmxcsr", before)
+        (during := before + 1).store(before.load().apply("or", _FLUSH_RESULTS | _FLUSH_OPERANDS))
+        call("ldmxcsr", during)
+        yield
+        call("ldmxcsr", before)
+
     def pause(self, function: Function) -> None:
         function.declarations.add("declare void @llvm.x86.sse2.pause()")
         function.call(function.symbol("llvm.x86.sse2.pause"))
@@ -112,7 +129,7 @@ def _permute_words(table: Pointer, index: Vector) -> Vector:
 
 
 def _shuffle_bytes(changes: Pointer, index: Vector) -> Vector:
-    """Each half of a register serves half the table. A negative index picks 0, and so ends a sum."""
+    """Each half of a register serves half the table. A negative index picks 0, ending a sum."""
     function, low = index.function, index.cast(INT8)
     both, found = join([low, low.apply("xor", -128)]), function.number(0, UINT8, 32)
     for row in range(8):

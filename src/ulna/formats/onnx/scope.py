@@ -177,7 +177,8 @@ class Scope:
             return self._call(body, inputs, arguments, layer)
 
         def expand(*sized: Value | None) -> list[Value]:
-            if not (body := body_of(schema, opset, resolved, sized)):
+            # The schema is found again, since a network with one in it would not pickle.
+            if not (body := body_of(schema_of(node.op_type, opset), opset, resolved, sized)):
                 raise UnsupportedError("Ulna does not support this form of it")
             return Scope(Model((), None), {"": opset})._call(body, sized, arguments, layer)
 

@@ -26,8 +26,8 @@ def names(enumeration: type) -> dict[int, str]:
 
 def vector(table: Table, field: str) -> Array:
     """A vector of numbers, which is empty if the file leaves it out."""
-    present = getattr(table, f"{field}Length")()
-    return np.asarray(getattr(table, f"{field}AsNumpy")() if present else ())
+    found = getattr(table, f"{field}AsNumpy")()
+    return found if isinstance(found, np.ndarray) else np.empty(0)
 
 
 def numbers(table: Table, field: str) -> tuple[Any, ...]:

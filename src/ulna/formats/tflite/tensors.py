@@ -1,5 +1,7 @@
 """TFLite's tensors as values: their types, their quantisation and their stored content."""
 
+from typing import cast
+
 import numpy as np
 import tflite
 from flatbuffers.number_types import Int32Flags
@@ -49,7 +51,7 @@ def read_tensor(model: Table, content: bytes, subgraph: Table, index: int) -> Va
     held as it is stored, `storage` lists `INT4`, `sparse` or `blockwise`.
     """
     value = _read_stored(model, content, subgraph, index)
-    parameters = subgraph.Tensors(index).Quantization()
+    parameters = cast(Table, value.origin["table"]).Quantization()
     if not parameters or parameters.DetailsType() != _BLOCKWISE:
         return value
     with blame(f"tensor {value.name!r}"):

@@ -19,7 +19,7 @@ def export(graph: Graph, name: str, target: Target) -> dict[str, bytes]:
         raise InputError(f"the name {name!r} is no C identifier", remedy)
     _check_layers(graph)
     whole = Graph(graph.sources, tuple(map(_copied, graph.results)))
-    assembly = Assembly(lower(whole, target.storage, target.uses_halves), target, threaded=False)
+    assembly = Assembly(lower(whole, target.storage, target.uses_halves), target, standalone=True)
     entries = Entries(assembly, graph)
     functions = {f"{name}_init": entries.init(), f"{name}_run": entries.run()}
     return {

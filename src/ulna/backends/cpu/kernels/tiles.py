@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 from ulna.backends.cpu.kernels.columns import Panels
 from ulna.backends.cpu.target import Dot, Target
 
-#: Cores that have vectors start about two loads a cycle, and a multiply takes about four.
-LOADS, LATENCY = 2, 4
+#: Cores that have vectors keep up so many loads a cycle, and a multiply takes about four.
+LOADS, LATENCY = 1.6, 4
 #: Each row of a tile may need an address register.
 MOST_ROWS = 8
 #: With fewer rows than this, a product is bound by reading its weights.
 FEW_ROWS = 4
 #: Weights past this size come from the second-level cache, at so many bytes a cycle.
-FIRST_LEVEL_BYTES, SECOND_LEVEL_RATE = 20 * 1024, 20
+FIRST_LEVEL_BYTES, SECOND_LEVEL_RATE = 20 * 1024, 28
 #: A multiple of every height of a tile.
 _MANY_ROWS = 840
 
@@ -41,7 +41,8 @@ class Tile:
         (down, across), panels, dot = self.registers, self.panels, self.panels.dot
         loads = self.rows / steps_per_load(panels) + across
         chained = LATENCY if dot.accumulates else 1
-        waiting = loads / (LOADS if panels.target.in_order else 16)
+        # Each load holds the multiplies up a little, and one of weights more, as they come further.
+        waiting = loads / 2 if panels.target.in_order else (loads + across) / 20
         step = max(down * across * dot.cycles, loads / LOADS, chained) + waiting
         if panels.count * panels.size(runs) * dot.weight.itemsize > FIRST_LEVEL_BYTES:
             step = max(step, across * panels.target.vector_bytes / SECOND_LEVEL_RATE)

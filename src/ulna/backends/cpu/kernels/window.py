@@ -23,7 +23,7 @@ Group: TypeAlias = tuple[int, ...]
 Use: TypeAlias = tuple[tuple[int, ...], tuple[int, int], int]
 
 #: The most multiply instructions in a patch, which is written out in full.
-LARGEST_PATCH = 200
+LARGEST_PATCH = 160
 #: What it costs to put several pixels in a vector, whose neighbours then share fewer loads.
 MERGING_COST = 1.2
 
@@ -135,6 +135,8 @@ def _choose_patch(image: _Image, lines: list[list[Group]], panels: Panels) -> tu
     def longest(rows: int) -> int:
         held = min(rows, len(lines)) * image.width + 2 if _holds_weights(panels, image.width) else 6
         room = (panels.target.registers - held) // panels.vectors
+        # Longer runs of codes would gain little, and take long to compile.
+        room = min(room, 7) if panels.dot.depth > 1 else room
         return min(length, min(room, LARGEST_PATCH // products) // rows)
 
     def cycles(patch: tuple[int, int]) -> float:
