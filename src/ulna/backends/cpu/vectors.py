@@ -273,9 +273,8 @@ class Pointer:
         if lanes > 1 and stride not in (0, 1):
             return self.gather([lane * stride for lane in range(lanes)])
         lanes = lanes if stride else 1
-        name = self.function.assign(
-            f"load {'volatile ' * stays}{type_name(stored_type(self.dtype), lanes)}, {self}, align 1"
-        )
+        kind = type_name(stored_type(self.dtype), lanes)
+        name = self.function.assign(f"load {'volatile ' * stays}{kind}, {self}, align 1")
         value = Vector(self.function, name, stored_type(self.dtype), lanes)
         return value > 0 if self.dtype == BOOL else value
 
