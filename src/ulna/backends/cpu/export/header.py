@@ -74,7 +74,7 @@ def _facts(value: Value) -> dict[str, object]:
         "COUNT": value.size,
     }
     if quantization := value.quantization:
-        facts["SCALE"] = f"{np.format_float_scientific(value.element.scale()[()])}f"
+        facts["SCALE"] = f"{np.format_float_scientific(np.float32(value.element.scale().item()))}f"
         facts["ZERO_POINT"] = f"({quantization.zero_point})"
     return facts
 

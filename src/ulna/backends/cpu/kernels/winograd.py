@@ -188,7 +188,7 @@ class _Winograd:
         self.weights = kernel.pointer(derived(core.weights, recipe, dot.weight, packed))
 
         def per_column(values: Array) -> Array:
-            return np.broadcast_to(values, step.out.shape[-2:])[0]
+            return np.asarray(np.broadcast_to(values, step.out.shape[-2:])[0])
 
         self.ending = Ending(kernel, step, core, panels, per_column, _filters(core))
         # The padding keeps the rows of a tile out of each other's sets in the cache.
