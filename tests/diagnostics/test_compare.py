@@ -13,6 +13,7 @@ from ulna.diagnostics.distance import distance, is_far
 from ulna.graph import Element, Graph, Quantization, State
 from ulna.ops.elementwise import add, cos, multiply, sin
 from ulna.ops.interpreter import evaluate_graph
+from ulna.ops.reduction import Reduce
 
 DIGITS = needs.ROOT / "examples" / "digits" / "digits_int8.tflite"
 
@@ -83,6 +84,15 @@ def test_a_fault_that_shows_only_when_layers_are_fused(wrong):
     first = found.first_difference
     assert (found.agrees, first.verdict) == (False, "differs when fused")
     assert first.layer == chr(ord(wrong) + 1)
+
+
+@pytest.mark.parametrize(("error", "verdict"), [(1e-7, "rounding"), (1e-4, "differs")])
+def test_a_mean_that_cancels_is_measured_by_its_terms(error, verdict):
+    x = source("x", 1, 4)
+    graph = Graph((x,), (layer("mean", Reduce("mean"), x),))
+    backend = Faulty(wrong="mean", error=error)
+    found = ulna.compare(graph, np.float32([[-1, 1, -2, 2]]), backends=[backend])
+    assert verdicts(found) == {"mean": verdict}
 
 
 def test_state_and_pins():

@@ -110,8 +110,14 @@ def test_nothing_is_timed_unless_it_is_asked_for():
     assert [options.report for _, options in backend.compiled] == [None]
 
 
-def test_mistakes():
+def test_an_open_batch_is_one():
     x = source("x", None, 4)
+    (row,) = ulna.profile(Graph((x,), (layer("y", tanh, x),)), runs=1).layers
+    assert row.shape == (1, 4)
+
+
+def test_mistakes():
+    x = source("x", 4, None)
     with pytest.raises(ulna.InputError, match="input 'x': it has open axes"):
         ulna.profile(Graph((x,), (layer("y", tanh, x),)))
     with pytest.raises(ulna.InputError, match="cannot time 0 runs"):

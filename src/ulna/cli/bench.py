@@ -13,8 +13,8 @@ from ulna.backends.cores import default_threads
 from ulna.cli import options
 from ulna.cli.screen import note, say, show_bytes, show_json
 from ulna.diagnostics.subject import random_inputs
-from ulna.graph import Array, InputError
-from ulna.runtime.network import Network
+from ulna.graph import Array
+from ulna.runtime.network import Network, compile
 
 _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
 _SECONDS, _FEWEST_RUNS = 2, 10
@@ -42,15 +42,12 @@ def bench(
     started = perf_counter()
     graph = options.read_graph(model, signature, outputs, sha256)
     was_read = perf_counter()
-    network = options.compile_graph(
-        graph, backends, threads, shape, pin, fp16=fp16, fast_math=fast_math
-    )
+    arguments = options.compile_arguments(graph, backends, threads, shape, pin)
+    inputs = random_inputs(graph, arguments.pop("shapes"))
+    sizes = {value.name: array.shape for value, array in zip(graph.inputs, inputs, strict=True)}
+    compiling = perf_counter()
+    network = compile(graph, shapes=sizes, fp16=fp16, fast_math=fast_math, **arguments)
     was_compiled = perf_counter()
-    shapes = options.compiled_shapes(graph, network)
-    if shapes is None:
-        raise InputError("the model has open axes", "pass --shape NAME=SIZES for each input")
-    sizes = {value.name: shape for value, shape in zip(graph.inputs, shapes, strict=True)}
-    inputs = random_inputs(graph, sizes)
     note(f"timing {runs} runs" if runs else f"timing for {_SECONDS} s")
     for _ in range(warmup):
         network.run(*inputs)
@@ -62,7 +59,7 @@ def bench(
         "threads": threads or default_threads(),
         "layers_by_backend": Counter(record.backend for record in network.placement),
         "read_ms": (was_read - started) * 1000,
-        "compile_ms": (was_compiled - was_read) * 1000,
+        "compile_ms": (was_compiled - compiling) * 1000,
         "runs": len(times),
         "latency_ms": {
             **{name: float(np.percentile(times, rank)) for name, rank in _PERCENTILES.items()},

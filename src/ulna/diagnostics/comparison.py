@@ -11,6 +11,7 @@ from ulna.diagnostics.distance import (
     distance,
     engine_allowances,
     is_far,
+    only_cancels,
     unit,
 )
 from ulna.diagnostics.engines import ENGINES, Tensors, run_engine
@@ -83,11 +84,12 @@ def compare(
     results = dict(zip(bench.graph.outputs, network.run(*arrays), strict=True))
     fused = bench.first_changed_by_fusion(results, chained)
     placed = {(record.layer, record.op): record.backend for record in network.placement}
-    rows = []
+    rows, tensors = [], bench.given | expected
     for value, theirs in expected.items():
         layer, error = bench.layers[value], distance(own[value], theirs)
         verdict = "rounding" if error else "same"
-        if error > max(allowance(value.element, bench.is_coarse), wider.get(layer, 0)):
+        limit = max(allowance(value.element, bench.is_coarse), wider.get(layer, 0))
+        if error > limit and not only_cancels(value, own[value], tensors, bench.is_coarse):
             verdict = "differs"
         elif value is fused:
             verdict = "differs when fused"

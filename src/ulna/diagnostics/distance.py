@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from ulna.graph import Array, Element, Graph, Layer, Value
+from ulna.ops.reduction import Reduce
 
 #: Float rounding may move a layer's output by this part of its range.
 FLOAT_ROUNDING = 1e-3
@@ -45,6 +46,23 @@ def allowance(element: Element, coarse: bool) -> float:
         return COARSE_ROUNDING if coarse or element.dtype.itemsize < 4 else FLOAT_ROUNDING
     is_rounded = element.quantization or (element.is_integer and element.dtype.itemsize <= 2)
     return 1 if is_rounded else 0
+
+
+def only_cancels(value: Value, got: Array, tensors: Mapping[Value, Array], coarse: bool) -> bool:
+    """Whether `got` is a float sum or mean that is off from `tensors` by its terms' last bits.
+
+    The mean of centred values is nothing but those bits, so its own range is no measure.
+    """
+    node, expected = value.producer, tensors[value]
+    if not (node and isinstance(node.op, Reduce) and node.op.kind in ("sum", "mean")):
+        return False
+    terms = tensors.get(node.operands[0])
+    if terms is None or unit(value.element) != "range" or math.isinf(distance(got, expected)):
+        return False
+    count = terms.size / max(expected.size, 1) if node.op.kind == "sum" else 1
+    last_bits = 1e-3 if coarse or value.dtype.itemsize < 4 else 1e-6
+    largest = float(np.abs(terms).max(initial=0))
+    return float(np.abs(got - expected).max(initial=0)) <= last_bits * largest * count
 
 
 def is_far(got: Array, expected: Array, element: Element) -> bool:

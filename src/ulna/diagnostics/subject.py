@@ -31,14 +31,24 @@ def resolve(
 
 
 def random_inputs(graph: Graph, shapes: Mapping[str, Shape]) -> list[Array]:
-    """Seeded inputs of these shapes, or else of the model's."""
-    return [_random(value, shapes.get(value.name, value.known_shape)) for value in graph.inputs]
+    """Seeded inputs of these shapes, or else of the model's, with 1 for an open batch."""
+    return [
+        _random(value, shapes[value.name] if value.name in shapes else _own_shape(value))
+        for value in graph.inputs
+    ]
 
 
-def _random(value: Value, shape: Shape | None) -> Array:
-    if shape is None:
+def _own_shape(value: Value) -> Shape:
+    if value.known_shape is not None:
+        return value.known_shape
+    declared = value.info.shape
+    if len(declared) < 2 or None in declared[1:]:
         remedy = f"pass --shape {value.name}=SIZES, or shapes= in Python"
         raise InputError("it has open axes", remedy, f"input {value.name!r}")
+    return tuple(1 if size is None else size for size in declared)
+
+
+def _random(value: Value, shape: Shape) -> Array:
     random = np.random.default_rng(0)
     if value.element.is_float:
         return np.asarray(random.random(shape), value.dtype)
