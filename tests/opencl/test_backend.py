@@ -118,7 +118,10 @@ main(["backends"])
 
 @pytest.mark.parametrize(
     ("start", "remedy"),
-    [("import sys; sys.modules['pyopencl'] = None", "ulna[opencl]"), ("", "pocl-opencl-icd")],
+    [
+        ("import sys; sys.modules['pyopencl'] = None", "pip install pyopencl"),
+        ("", "pocl-opencl-icd"),
+    ],
     ids=["no-pyopencl", "no-driver"],
 )
 def test_steps_aside_and_says_what_to_install(start, remedy, tmp_path):

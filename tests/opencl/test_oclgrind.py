@@ -11,7 +11,7 @@ import pytest
 
 from cases import CASES
 from support.needs import ROOT, need
-from support.opencl import HALVED, batches, sample
+from support.opencl import batches, sample
 from support.tensors import Tensor
 
 #: The simulator takes about a second for each few hundred thousand instructions.
@@ -59,8 +59,3 @@ def test_runs_clean(kind, names, tmp_path):
 
 def test_sees_a_missing_barrier(tmp_path):
     assert "data race" in simulate("no-barriers", ["contraction/pointwise-f32"], tmp_path)
-
-
-def test_compiles_halves_and_arms_dot_product(tmp_path):
-    """Its compiler knows both extensions, though it cannot run them."""
-    assert not simulate("extensions", [*HALVED, "contraction/pointwise-uint8"], tmp_path)

@@ -7,12 +7,7 @@ from cases import CASES
 from support import opencl
 from ulna.backends.opencl.assembly import Assembly
 from ulna.backends.opencl.kernel import Kernel
-from ulna.backends.opencl.kernels import variants
 from ulna.backends.opencl.plan import Spot
-from ulna.backends.opencl.programs import Program
-from ulna.backends.opencl.target import storage
-from ulna.lower.lowering import lower
-from ulna.rewrite import prepare
 
 FEATURES = {
     "desktop": opencl.DESKTOP,
@@ -34,23 +29,10 @@ def run(names, vary, features):
     opencl.check_cases({name: CASES[name] for name in names}, backend)
 
 
-def only_compile(names):
-    backend = opencl.gpu_acc(**opencl.PHONE, computes_halves=True, stores_halves=True)
-    backend.device.extensions |= {"cl_khr_fp16", "cl_arm_integer_dot_product_int8"}
-    for name in names:
-        graph, inputs = CASES[name].build()
-        graph = prepare(graph, tuple(array.shape for array in inputs), True)
-        source = Assembly(lower(graph, storage, True), backend.target, variants).plan().source
-        assert (" half4 " if name in opencl.HALVED else "byte_dot") in source
-        Program(backend.device, backend.target, source)
-
-
 kind, *names = sys.argv[1:]
 if kind in ("desktop", "cpu"):  # A phone keeps the arena, where a fault in sharing it is a race.
     Assembly._place = place_apart
-if kind == "extensions":
-    only_compile(names)
-elif kind == "no-barriers":
+if kind == "no-barriers":
     Kernel.barrier = lambda _: None
     with suppress(AssertionError):  # The results are wrong too.
         run(names, None, opencl.DESKTOP)

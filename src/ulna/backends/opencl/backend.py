@@ -15,7 +15,7 @@ try:
     import pyopencl  # noqa: F401
 except ImportError as error:  # It also fails to load if the system's OpenCL library is missing.
     raise BackendError(
-        f"it needs pyopencl ({error})", "pip install 'ulna[opencl]', and a driver for the GPU"
+        f"it needs pyopencl ({error})", "pip install pyopencl, and a driver for the GPU"
     ) from error
 
 from ulna.backends.opencl import device as devices

@@ -19,12 +19,16 @@ def prelude(extensions: Collection[str]) -> str:
     enabled = [name for name in ("cl_khr_fp16", "cl_khr_fp64", _ARM_DOT) if name in extensions]
     lines = ["#pragma OPENCL FP_CONTRACT OFF"]
     lines += [f"#pragma OPENCL EXTENSION {name} : enable" for name in enabled]
+    plain = f"#define byte_dot(x, y) ({' + '.join(f'x.s{n} * y.s{n}' for n in range(4))})"
     if _ARM_DOT in extensions:
         lines += ["#define byte_dot arm_dot"]
-    elif _KHRONOS_DOT in extensions:  # The form that takes vectors is optional.
-        lines += ["#define byte_dot(x, y) dot_4x8packed_ss_int(as_uint(x), as_uint(y))"]
+    elif _KHRONOS_DOT in extensions:
+        # The form that takes vectors is optional, and a compiler may lack both before OpenCL C 3.0.
+        packed = "#define byte_dot(x, y) dot_4x8packed_ss_int(as_uint(x), as_uint(y))"
+        feature = "__opencl_c_integer_dot_product_input_4x8bit_packed"
+        lines += [f"#ifdef {feature}", packed, "#else", plain, "#endif"]
     else:
-        lines += [f"#define byte_dot(x, y) ({' + '.join(f'x.s{n} * y.s{n}' for n in range(4))})"]
+        lines += [plain]
     return "\n".join([*lines, ""])
 
 
