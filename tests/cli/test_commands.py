@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -191,6 +192,10 @@ def test_bench(command):
     percentiles = [report["latency_ms"][key] for key in ("min", "p50", "p90", "p99", "max")]
     assert percentiles == sorted(percentiles)
     assert all(word in command(*arguments).out for word in ("p99", "7 runs", "compile", "memory"))
+
+
+def test_version(command):
+    assert command("--version").out == f"ulna {version('ulna')}\n"
 
 
 def test_backends(command, monkeypatch):

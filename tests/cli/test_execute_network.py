@@ -99,6 +99,14 @@ def test_looking_inside(execute, tmp_path, monkeypatch):
     assert Path("model.dot").read_text().startswith("digraph")
 
 
+def test_serializing(execute):
+    execute("-s 2,2:2,2 -o less --serialize-to-armnn")
+    Path("c.txt").write_text("1 2 3 4")
+    Path("d.txt").write_text("1 1 1 1")
+    lines = printed(execute("-d c.txt,d.txt", "model.tflite.armnn"))
+    assert lines == ["less: 0.000000 1.000000 2.000000 3.000000 "]
+
+
 def test_profiling(execute):
     report = json.loads("".join(printed(execute("-N -e -I 3 -P 2"))))
     steps = report["ArmNN"]["inference_measurements_#1"]["Execute_#4"]

@@ -103,6 +103,18 @@ def test_stored_normalisation_is_used_unless_another_is_given(command, given, wh
     assert ("from the model's metadata" in outcome.err) != bool(given)
 
 
+def test_calibration_follows_the_stored_normalisation(command):
+    for level in 0, 255:
+        Image.new("RGB", (128, 128), (level,) * 3).save(f"{level}.png")
+    model = needs.model("blazeface_f16")
+    stem = next(
+        node for node in ulna.read(model).nodes if node.op.name == "Convolution"
+    ).output.name
+    outcome = command("quantize", model, "--samples", ".", "--outputs", stem, "-o", "q.tflite")
+    assert outcome.err.count("from the model's metadata") == 1
+    assert ulna.read("q.tflite").inputs[0].quantization.scale == pytest.approx(2 / 255)
+
+
 def test_damaged_metadata_gives_an_error_or_a_result():
     content = bytearray(needs.model("selfie_segmentation_f16").read_bytes())
     graph, start, refused = ulna.read(content), content.index(b"M001") - 4, 0

@@ -6,20 +6,32 @@ import sys
 from collections.abc import Sequence
 from functools import partial
 from importlib import import_module
-from importlib.util import find_spec
+from typing import Annotated
 
 import typer
 
 from ulna.backends import registry
 from ulna.cli.progress import spinner
-from ulna.cli.screen import note
+from ulna.cli.screen import note, say
 from ulna.graph import Error
 from ulna.runtime.executable import WATCHER
 
 _COMMANDS = "run inspect bench profile compare quantize convert export backends execute_network"
 
 
-def _check_environment() -> None:
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version  # Slow to import.
+
+        say(f"ulna {version('ulna')}")
+        raise typer.Exit
+
+
+def _start(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
     # A mistyped cap makes CpuAcc absent, and all that would show of that is a slow network.
     if os.environ.get("ULNA_ISA") and isinstance(cpu := registry.find("CpuAcc"), registry.Absent):
         note(f"warning: CpuAcc is not used, as {cpu.description}")
@@ -30,13 +42,13 @@ def _application(arguments: Sequence[str]) -> typer.Typer:
     app = typer.Typer(
         help="Run neural networks on machine code that is generated for each one.",
         add_completion=False,
-        callback=_check_environment,  # Without one, a single command would lose its name.
+        callback=_start,  # Without one, a single command would lose its name.
         context_settings={"help_option_names": ["-h", "--help"]},
         no_args_is_help=True,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
-    names = [name for name in _COMMANDS.split() if find_spec(f"ulna.cli.{name}")]
+    names = _COMMANDS.split()
     for name in [name for name in names if name.replace("_", "-") in arguments[:1]] or names:
         module = import_module(f"ulna.cli.{name}")
         app.command(context_settings=getattr(module, "SETTINGS", None))(getattr(module, name))

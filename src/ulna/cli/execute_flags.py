@@ -56,8 +56,9 @@ _USED: list[tuple[str, Any, str]] = [
     ("-p --print-intermediate-layers", None, "Print each layer's output."),
     ("-F --print-intermediate-layers-to-file", None, "Save each layer's output."),
     ("-v --visualize-optimized-model", None, "Draw the graph in a .dot file beside the model."),
+    ("--serialize-to-armnn", None, "Write the model as an .armnn file beside itself."),
     ("-e --event-based-profiling", None, "Print the time of each step, in JSON."),
-    ("--fp16-turbo-mode", None, "Store inner float tensors as halves."),
+    ("--fp16-turbo-mode", None, "On GpuAcc, store inner float tensors as halves."),
     ("--enable-fast-math", None, "Allow coarser float arithmetic."),
     ("--number-of-threads", count, "By default, the cores that are available, up to 4."),
 ]
@@ -71,9 +72,9 @@ _UNUSED = {
     "a model with unsupported operators cannot run": ["--parse-unsupported"],
     "tensors are always used in place": ["-R --reuse-buffers", "--import-inputs-if-aligned"],
     "compiled code is always cached": ["--save-cached-network", "--cached-network-filepath="],
-    "GpuAcc needs no tuning file": ["--tuning-level=", "--tuning-path=", "--MLGOTuningFilePath="],
+    "set ULNA_OPENCL_TUNING": ["--tuning-level="],
+    "GpuAcc needs no tuning file": ["--tuning-path=", "--MLGOTuningFilePath="],
     "Ulna has no bfloat16 mode": ["--bf16-turbo-mode"],
-    "use `ulna convert`": ["--serialize-to-armnn"],
     "use `ulna inspect`": ["--output-network-details", "--output-network-details-only"],
     "use `ulna profile --trace`": [
         "-a --enable-external-profiling",

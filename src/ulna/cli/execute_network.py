@@ -15,13 +15,14 @@ from typer import Context
 
 from ulna.backends import Timing
 from ulna.cli import execute_files, execute_flags
+from ulna.cli.convert import with_shapes
 from ulna.cli.files import write_text
 from ulna.cli.options import compiled_shapes, note_fallback
 from ulna.cli.screen import note, say
 from ulna.compat.armnn_reports import DebugPrinter
 from ulna.diagnostics.dot import dot
 from ulna.diagnostics.engines import run_engine
-from ulna.formats import read, tflite
+from ulna.formats import read, save, tflite
 from ulna.formats.files import fetch
 from ulna.graph import Array, Graph, InputError, Shape, TensorInfo, constant
 from ulna.runtime.debugging import Observer
@@ -46,6 +47,8 @@ def execute_network(context: Context) -> None:
     say(f"Info: Initialization time: {(perf_counter() - started) * 1000:.2f} ms")
     if flags.visualize_optimized_model:
         write_text(Path(flags.model_path).with_suffix(".dot"), dot(network, shapes))
+    if flags.serialize_to_armnn:
+        _serialize(graph, shapes, Path(flags.model_path))
     samples, runs = _samples(network, shapes, flags), flags.iterations or 1
     for flag, paths in ("-w", flags.write_outputs_to_file), ("-C", flags.compare_output):
         if len(paths) not in (0, len(graph.outputs), len(graph.outputs) * runs):
@@ -103,6 +106,16 @@ def _arguments(graph: Graph, flags: Namespace) -> dict[str, Any]:
         "fp16": flags.fp16_turbo_mode,
         "fast_math": flags.enable_fast_math,
     }
+
+
+def _serialize(graph: Graph, shapes: Sequence[Shape], model: Path) -> None:
+    target = model.with_name(f"{model.name}.armnn")  # The model may be an .armnn file itself.
+    texts = [
+        f"{x.name}={','.join(map(str, shape))}"
+        for x, shape in zip(graph.inputs, shapes, strict=True)
+    ]
+    save(with_shapes(graph, texts), target)
+    note(f"wrote {target}")
 
 
 def _observer(flags: Namespace) -> Observer | None:

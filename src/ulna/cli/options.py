@@ -40,7 +40,9 @@ Pins: TypeAlias = Annotated[
     list[str] | None,
     Option("--pin", metavar="LAYER=BACKEND", help="Where a layer must run. May be repeated."),
 ]
-Fp16: TypeAlias = Annotated[bool, Option("--fp16", help="Store inner float tensors as halves.")]
+Fp16: TypeAlias = Annotated[
+    bool, Option("--fp16", help="On GpuAcc, store inner float tensors as halves.")
+]
 FastMath: TypeAlias = Annotated[bool, Option("--fast-math", help="Allow coarser float arithmetic.")]
 Sha256: TypeAlias = Annotated[
     str | None, Option("--sha256", metavar="DIGEST", help="Refuse a model with another digest.")

@@ -1,26 +1,30 @@
 """`ulna quantize`."""
 
-import io
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext, redirect_stderr
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import BadParameter, Option
 
-from ulna.cli import options, tensors
+from ulna.cli import options
 from ulna.cli.convert import note_closed_axes, with_shapes
-from ulna.cli.files import reading
-from ulna.cli.samples import Mean, Preprocessing, Sample, Std, group, load, preprocessing
+from ulna.cli.samples import (
+    Mean,
+    Preprocessing,
+    Sample,
+    Std,
+    group,
+    load,
+    metadata_of,
+    preprocessing,
+)
 from ulna.cli.screen import say, shorten, show_bytes, show_json, table
 from ulna.formats import save
-from ulna.graph import InputError, TensorInfo
+from ulna.graph import TensorInfo
 
 if TYPE_CHECKING:
     from ulna.quantization import Report
-
-_IMAGES = ".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm"
 
 
 def quantize(
@@ -76,10 +80,10 @@ def quantize(
     if target.suffix.lower() not in (".tflite", ".armnn") or not target.parent.is_dir():
         cause = f"{str(target)!r} is not a .tflite or .armnn file in a folder that exists"
         raise BadParameter(cause, param_hint="-o")
-    graph = with_shapes(options.read_graph(model, signature, outputs, sha256), shape)
+    graph = options.read_graph(model, signature, outputs, sha256)
+    how, graph = how.following(metadata_of(graph)), with_shapes(graph, shape)
     inputs = [value.info for value in graph.inputs]
-    files = [name for argument in samples or () for name in _files(argument)]
-    grouped = group(files, [info.name for info in inputs]) if files else []
+    grouped = group(samples, [info.name for info in inputs]) if samples else []
     reports: list[Report] = []
     result = quantization.quantize(
         graph,
@@ -91,7 +95,7 @@ def quantize(
         float_io=float_io,
         keep_float=keep_float or (),
         ranges=dict(map(_range, ranges or ())),
-        progress=bool(files),
+        progress=bool(samples),
         report=reports.append,
     )
     save(result, target)
@@ -103,24 +107,6 @@ def quantize(
     else:
         say(f"wrote   {target}, which takes {', '.join(str(v.info) for v in result.inputs)}")
         _show(report)
-
-
-def _files(argument: str) -> list[str]:
-    """The samples in a folder and in those below it, or else the argument itself."""
-    folder = Path(argument)
-    if not folder.is_dir():
-        return [argument]
-    with reading(folder):
-        found = sorted(
-            str(path)
-            for path in folder.rglob("[!.]*")
-            if path.suffix.lower() in _IMAGES + tensors.SUFFIXES and path.is_file()
-        )
-        if not found:
-            raise InputError("this folder has no samples", "put images, .npy or .npz files in it")
-    if any(name.lower().endswith(_IMAGES) for name in found):  # Text beside images labels them.
-        found = [name for name in found if not name.lower().endswith((".txt", ".csv", ".tsv"))]
-    return found
 
 
 @dataclass(frozen=True)
@@ -137,10 +123,9 @@ class _Loader:
     def __iter__(self) -> Iterator[object]:
         from ulna.quantization.samples import Labelled
 
-        for number, sample in enumerate(self.samples):
-            # What is done to the first file is done to the rest.
-            with redirect_stderr(io.StringIO()) if number else nullcontext():
-                arrays = load(sample, self.inputs, self.how)
+        said = set[str]()
+        for sample in self.samples:
+            arrays = load(sample, self.inputs, self.how, said)
             yield Labelled(", ".join(dict.fromkeys(sample)), arrays)
 
 
@@ -162,9 +147,9 @@ def _show(report: "Report") -> None:
     for name, error in report.outputs.items():
         say(f"error   {error:.2%} in output {name!r}")
     say()
-    rows = ((shorten(row.layer), row.op, f"{row.error:.2%}") for row in report.layers)
-    table(("layer", "op", "own error"), rows, right=["own error"])
+    rows = ((row.op, f"{row.error:.2%}", shorten(row.layer)) for row in report.layers)
+    table(("op", "own error", "layer"), rows, right=["own error"])
     if report.float_layers:
         say()
-        kept = ((shorten(row.layer), row.op, row.reason) for row in report.float_layers)
-        table(("stays float", "op", "because"), kept)
+        kept = ((row.op, row.reason, shorten(row.layer)) for row in report.float_layers)
+        table(("stays float", "because", "layer"), kept)

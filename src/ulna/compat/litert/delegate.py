@@ -21,7 +21,8 @@ _UNUSED = {
         "tensors are always used in place": "memory-import",
         "shapes are always inferred": "infer-output-shape allow-expanded-dims",
         "compiled code is always cached": "save-cached-network cached-network-filepath",
-        "GpuAcc needs no tuning file": "gpu-tuning-level gpu-tuning-file gpu-mlgo-tuning-file",
+        "set ULNA_OPENCL_TUNING": "gpu-tuning-level",
+        "GpuAcc needs no tuning file": "gpu-tuning-file gpu-mlgo-tuning-file",
         "Ulna has no bfloat16 mode": "reduce-fp32-to-bf16",
         "use `ulna profile`": """gpu-enable-profiling gpu-kernel-profiling-enabled
             enable-internal-profiling enable-external-profiling internal-profiling-detail
