@@ -14,6 +14,8 @@ from support.numbers import assert_matches
 from ulna.backends import cache
 from ulna.backends.cpu import artifact
 from ulna.backends.cpu.assembly import Assembly
+from ulna.graph import FLOAT32, Graph, Value
+from ulna.ops.contraction import MatMul
 
 GRAPH, INPUTS = CASES["contraction/several-blocks-int8"].build(seed=77)
 
@@ -106,3 +108,13 @@ def test_other_batch_sizes_share_the_weights(folder):
     network.run(np.concatenate([INPUTS[0]] * 3))
     assert before
     assert set(artifact.LIVE_WEIGHTS) <= before
+
+
+def test_weights_that_were_read_only_may_still_change():
+    weights, x = np.ones((200, 100), np.float32), Value(FLOAT32, (1, 200))
+    for entry in 1, 2:
+        weights.flags.writeable = True
+        weights[:] = entry
+        weights.flags.writeable = False
+        network = ulna.compile(Graph((x,), (MatMul()(x, weights),)), ["CpuAcc"], optimize=False)
+        assert (network.run(np.ones(x.shape, np.float32))[0] == 200 * entry).all()

@@ -23,9 +23,9 @@ def key(*things: object) -> str:
 
 
 def content_digest(array: Array) -> str:
-    """A digest of an array's bytes. One that can be written to may change, so it is read again."""
+    """A digest of an array's bytes. One that may have changed is read again."""
     owner = array.base if isinstance(array.base, np.ndarray) else array
-    is_remembered = array.nbytes >= _REMEMBERED_BYTES and not owner.flags.writeable
+    is_remembered = array.nbytes >= _REMEMBERED_BYTES and _is_immutable(owner)
     place = is_remembered and (array.ctypes.data, array.shape, array.strides, array.itemsize)
     if place and place in _remembered:
         return _remembered[place]
@@ -34,6 +34,13 @@ def content_digest(array: Array) -> str:
         _remembered[place] = digest
         weakref.finalize(owner, _remembered.pop, place, None)
     return digest
+
+
+def _is_immutable(memory: object) -> bool:
+    """Only `bytes` are: a read-only array can be made writeable, or be a view of one that is."""
+    while isinstance(memory, np.ndarray | memoryview):
+        memory = memory.obj if isinstance(memory, memoryview) else memory.base
+    return isinstance(memory, bytes)
 
 
 @cache

@@ -106,7 +106,7 @@ class Assembly:
             base, start = self._place(buffer)
             self._slots += base, start + offset * buffer.dtype.itemsize
         arguments = self._bases, slots, self._scratch
-        if self._team and kernel.items > 1 and kernel.cycles > SHARED_CYCLES:
+        if self._team and 1 < kernel.items <= team.MOST_ITEMS and kernel.cycles > SHARED_CYCLES:
             self.is_parallel, offer = True, run.symbol(".offer")
             pieces = team.pieces(kernel.cycles, kernel.setup_cycles)
             run.call(offer, self._team, self._is_leader, callee, *arguments, kernel.items, pieces)

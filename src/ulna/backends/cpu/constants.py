@@ -47,24 +47,16 @@ class Constants:
 
 
 def derived(source: View, recipe: object, dtype: DType, make: Callable[[], Array]) -> View:
-    """What `make` gives, by a `recipe`, from a constant. It is not made again while in use."""
-    digest = key(source.buffer.data, source.offset, _distinct(source), recipe, dtype.str)
-    block = LIVE_WEIGHTS.get(digest)
-    data = (
-        make().astype(dtype, "C", copy=False).ravel()
-        if block is None
-        else block[:-ALIGNMENT].view(dtype)
-    )
+    """What `make` gives, by a `recipe`, from a constant. It is not made again while in use.
+
+    For batch sizes to share the result, `source` must have no axis for the batch.
+    """
+    digest = key(source.buffer.data, source.shape, source.strides, source.offset, recipe, dtype.str)
+    if (block := LIVE_WEIGHTS.get(digest)) is None:
+        data = make().astype(dtype, "C", copy=False).ravel()
+    else:
+        data = block[:-ALIGNMENT].view(dtype)
     return View(Buffer(dtype, data.size, data, digest=digest), (), ())
-
-
-def _distinct(view: View) -> list[tuple[int, int]]:
-    """The axes along which the view does not just repeat, which no batch size changes."""
-    return [
-        (size, step)
-        for size, step in zip(view.shape, view.strides, strict=True)
-        if step and size > 1
-    ]
 
 
 def _block(contents: dict[int, Array], size: int) -> Array:

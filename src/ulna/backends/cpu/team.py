@@ -26,6 +26,8 @@ DONE = 3 * LINE
 #: A word for each thread: the first of its items that is left in the low half, the end in the high.
 BANDS = 4 * LINE
 
+#: A step of more items than this does not fit in those halves.
+MOST_ITEMS = 2**31 - 1
 #: A band is taken in up to this many pieces, so that an idle thread finds some left.
 MOST_PIECES = 8
 #: What it costs to take a piece and call the kernel.

@@ -17,6 +17,9 @@ from ulna.lower.tensor import Home, Tensor
 from ulna.lower.views import View
 from ulna.ops.contraction import Convolution, MatMul, TransposedConvolution, is_exact, sum_unit
 
+#: The window primitive is written out tap by tap, so a larger window goes to the contraction.
+MOST_TAPS = 1024
+
 
 @dataclass(frozen=True)
 class _Operands:
@@ -129,7 +132,8 @@ def _convolve(schedule: Schedule, op: Convolution, operands: _Operands) -> Tenso
     geometry, groups = op.geometry(x.shape, tuple(window)), x.shape[-1] // depth
     pixels, rank = (x.shape[0], *geometry.output), len(x.shape)
     taps = range(rank, rank + len(window))
-    if depth == 1 and groups > 1 and weights.buffer.data is not None:
+    is_depthwise = depth == 1 and groups > 1
+    if is_depthwise and weights.buffer.data is not None and math.prod(window) <= MOST_TAPS:
         if channels > groups:  # Each output channel gets its own copy of the one that it reads.
             copies = schedule.broadcast(
                 schedule.reshape(x, (*x.shape, 1)), (*x.shape, channels // groups)

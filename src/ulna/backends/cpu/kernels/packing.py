@@ -60,7 +60,7 @@ def pack_constant(kernel: Kernel, matrices: Matrices, weights: Array, panels: Pa
         return ordered - bias if bias else ordered
 
     dtype = panels.dot.weight if bias is None else INT8
-    view = derived(matrices.weights, (weights.shape, panels), dtype, packed)
+    view = derived(matrices.weights, (runs, panels), dtype, packed)
     return Packed(kernel.pointer(view), bias or 0)
 
 

@@ -96,9 +96,9 @@ class Plan:
 def quicker_plan(target: Target, step: Step, core: Contraction, than: float) -> Plan | None:
     """A plan that is exact, or for floats close enough, and takes fewer cycles, if there is one."""
     x, dot = core.x, word_dot(target, core)
-    is_plain_3x3 = (
-        len(x.shape) == 7 and x.shape[3:6] == (1, 3, 3) and x.strides[1:3] == x.strides[4:6]
-    )
+    # `x` is `[batch, down, across, groups, 3, 3, depth]`. A matrix product may look alike.
+    is_image = len(step.out.shape) == 5 and len(x.shape) == 7
+    is_plain_3x3 = is_image and x.shape[3:6] == (1, 3, 3) and x.strides[1:3] == x.strides[4:6]
     if not is_plain_3x3 or core.weights.buffer.data is None or dot.total not in (INT32, FLOAT32):
         return None
     schemes = (TWO, FOUR) if dot.total == INT32 or target.fast_math else (TWO,)
@@ -184,8 +184,8 @@ class _Winograd:
             filters = _transformed_filters(core, plan.scheme).astype(dot.weight)
             return in_reading_order(filters, [depth], panels).swapaxes(0, 1)
 
-        recipe = plan.scheme.size, _filters(core).shape, panels
-        self.weights = kernel.pointer(derived(core.weights, recipe, dot.weight, packed))
+        source, recipe = core.weights.pick(range(-4, 0)), ("winograd", plan.scheme.size, panels)
+        self.weights = kernel.pointer(derived(source, recipe, dot.weight, packed))
 
         def per_column(values: Array) -> Array:
             return np.asarray(np.broadcast_to(values, step.out.shape[-2:])[0])
