@@ -7,32 +7,25 @@ import pytest
 
 import ulna
 from cases import CASES
-from support.cpu import listing, reference
+from support.cpu import X86_LEVELS, listing, reference, runnable
 from support.needs import need, sample
 from support.numbers import assert_matches
 from ulna.backends.cpu.backend import CpuAcc
-from ulna.backends.cpu.host import host_target, runnable_targets
-from ulna.backends.cpu.x86 import x86_levels
+from ulna.backends.cpu.host import host_target
 
-LEVELS = {target.name: target for target in x86_levels("x86_64-unknown-linux-gnu", "generic")}
 TABLES = "elementwise/chained-tables-int8"
-
-
-def runnable(name):
-    need(platform.machine() == "x86_64", "needs x86-64 Linux")
-    here = runnable_targets()[name]
-    return here if here.name == name else LEVELS[name].emulated(on=here)
 
 
 @pytest.mark.parametrize(
     ("name", "case"),
     [
         (name, case)
-        for start, name in enumerate(LEVELS)
+        for start, name in enumerate(X86_LEVELS)
         for case in [*sample(CASES, 13, start), TABLES]
     ],
 )
 def test_matches_reference(name, case):
+    need(platform.machine() == "x86_64", "needs x86-64 Linux")
     graph, inputs = CASES[case].build()
     got = ulna.compile(graph, [CpuAcc(runnable(name))]).run(*inputs)
     assert_matches(got, reference(graph, inputs))
@@ -52,7 +45,7 @@ def test_matches_reference(name, case):
 )
 def test_compiles_to_the_intended_instruction(name, case, instruction):
     graph, _ = CASES[f"contraction/{case}"].build()
-    assert instruction in listing(graph, LEVELS[name])
+    assert instruction in listing(graph, X86_LEVELS[name])
 
 
 def test_isa_caps_the_target(monkeypatch):

@@ -2,11 +2,22 @@
 
 import ulna
 from ulna.backends.cpu.assembly import Assembly
+from ulna.backends.cpu.host import runnable_targets
 from ulna.backends.cpu.machine_code import compile_module
+from ulna.backends.cpu.x86 import x86_levels
 from ulna.graph import Graph
 from ulna.lower.lowering import lower
 from ulna.ops.elementwise import Reinterpret
 from ulna.rewrite import prepare
+
+X86_LEVELS = {target.name: target for target in x86_levels("x86_64-unknown-linux-gnu", "generic")}
+
+
+def runnable(name):
+    """The target of this name. An x86 level that this processor lacks is emulated."""
+    here = runnable_targets()[name]
+    is_missing = here.name != name and name in X86_LEVELS
+    return X86_LEVELS[name].emulated(on=here) if is_missing else here
 
 
 def prepared(graph):
