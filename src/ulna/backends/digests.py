@@ -57,11 +57,8 @@ def _describe(thing: object) -> Iterator[str]:
     """A graph or an op's field, in full but without its names."""
     if isinstance(thing, Graph):
         numbers: dict[Value | None, int] = {None: 0}
-        uses = [
-            (None, thing.inputs),
-            *((node.op, node.inputs + node.outputs) for node in thing.nodes),
-        ]
-        for op, values in [*uses, (None, thing.outputs)]:
+        uses = [(node.op, node.inputs + node.outputs) for node in thing.nodes]
+        for op, values in [(None, thing.inputs), *uses, (None, thing.outputs)]:
             yield from _describe(op)
             for value in values:
                 if value and value not in numbers:

@@ -149,9 +149,8 @@ class Expression:
             bounds = (least, most) if self.is_finite else (-math.inf, math.inf)
             return Expression("clamp", self.dtype, (self, self.like(low), self.like(high)), *bounds)
         inner = self.arguments[0] if self.kind == "clamp" else self  # The new limits say it all.
-        return Expression(
-            "clamp", self.dtype, (inner, self.like(least), self.like(most)), least, most
-        )
+        arguments = inner, self.like(least), self.like(most)
+        return Expression("clamp", self.dtype, arguments, least, most)
 
     @property
     def is_finite(self) -> bool:
@@ -176,10 +175,8 @@ class Expression:
 
         def rebuild(part: Expression) -> Expression:
             if part not in done:
-                arguments, view = (
-                    tuple(map(rebuild, part.arguments)),
-                    part.view and change(part.view),
-                )
+                arguments = tuple(map(rebuild, part.arguments))
+                view = part.view and change(part.view)
                 done[part] = replace(part, arguments=arguments, view=view)
             return done[part]
 

@@ -1,13 +1,14 @@
 """Lowers a graph node by node, deciding which values are worth a place in memory."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import ulna.lower.rules  # noqa: F401 - registers the rules
-from ulna.graph import Graph, Node, Value
+from ulna.graph import Graph, Layer, Node, Value
 from ulna.lower import numbers
 from ulna.lower.expression import Expression
-from ulna.lower.primitives import Program
+from ulna.lower.primitives import Program, Repeat, Step
 from ulna.lower.registry import lowers, rule_for
 from ulna.lower.rules.sliding import widest_border
 from ulna.lower.schedule import Schedule, Storage
@@ -42,14 +43,12 @@ def lower(graph: Graph, storage: Storage, halves: bool = False) -> Program:
     With `halves`, views of inner float32 tensors may be float16, which is only loaded and stored.
     """
     schedule = Schedule(storage, halves)
-    inputs, outputs = (
-        {value: _external(value) for value in values} for values in (graph.inputs, graph.outputs)
-    )
+    inputs = {value: _external(value) for value in graph.inputs}
+    outputs = {value: _external(value) for value in graph.outputs}
     given = [Tensor.at(home, value.element) for value, home in inputs.items()]
     _lower_nodes(schedule, graph, given, outputs)
-    sources, results = (
-        [home.view.buffer for home in homes.values()] for homes in (inputs, outputs)
-    )
+    sources = [home.view.buffer for home in inputs.values()]
+    results = [home.view.buffer for home in outputs.values()]
     return Program(sources, results, schedule.steps)
 
 
@@ -70,24 +69,13 @@ def _lower_nodes(
         return tensors[value]
 
     for node in graph.nodes:
-        schedule.layers, rule = node.layers, rule_for(node.op)
-        assert rule
-        schedule.readers = _first_readers(graph, node.output)
-        count, operands = len(schedule.steps), [value and tensor_of(value) for value in node.inputs]
-        results: Tensor | list[Tensor] = [
-            Tensor.zeros(out.shape, out.element) for out in node.outputs
-        ]
-        if any(value.size for value in node.outputs):
-            results = rule.lower(schedule, node.op, node, *operands)
-        for value, tensor in zip(
-            node.outputs, results if isinstance(results, list) else [results], strict=True
-        ):
+        schedule.layers, schedule.readers = node.layers, _first_readers(graph, node.output)
+        operands, count = [value and tensor_of(value) for value in node.inputs], len(schedule.steps)
+        for value, tensor in zip(node.outputs, _lower_node(schedule, node, operands), strict=True):
             assert (tensor.shape, tensor.element) == (value.shape, value.element), node
             if not tensor.home:
-                stored = {layer for step in schedule.steps[count:] for layer in step.layers}
-                lazy = (layer for operand in operands if operand for layer in operand.layers)
-                fused = [layer for layer in lazy if layer not in stored]
-                tensor = replace(tensor, layers=tuple(dict.fromkeys([*fused, *node.layers])))
+                layers = _fused_layers(node, operands, schedule.steps[count:])
+                tensor = replace(tensor, layers=layers)
             if value in homes:
                 schedule.store(tensor, homes[value])
                 tensor = Tensor.at(homes[value], value.element)
@@ -96,6 +84,24 @@ def _lower_nodes(
                 tensor = schedule.padded(tensor, border)
             tensors[value] = tensor
     return [tensor_of(value) for value in graph.outputs]
+
+
+def _lower_node(schedule: Schedule, node: Node, operands: Sequence[Tensor | None]) -> list[Tensor]:
+    if not any(value.size for value in node.outputs):
+        return [Tensor.zeros(value.shape, value.element) for value in node.outputs]
+    rule = rule_for(node.op)
+    assert rule
+    results = rule.lower(schedule, node.op, node, *operands)
+    return results if isinstance(results, list) else [results]
+
+
+def _fused_layers(
+    node: Node, operands: Sequence[Tensor | None], new_steps: Sequence[Step | Repeat]
+) -> tuple[Layer, ...]:
+    """The layers whose work is in a lazy result: the node's, and those that no step has taken."""
+    stored = {layer for step in new_steps for layer in step.layers}
+    lazy = (layer for operand in operands if operand for layer in operand.layers)
+    return tuple(dict.fromkeys([*(layer for layer in lazy if layer not in stored), *node.layers]))
 
 
 def _is_large(tensor: Tensor) -> bool:
@@ -112,7 +118,7 @@ def _shared_values(graph: Graph) -> set[Value]:
     A value that several elementwise nodes read is not, if they all end in one expression, as in
     `x * sigmoid(x)`.
     """
-    shared, outputs = set(), set(graph.outputs)
+    shared, outputs = set(), Counter(graph.outputs)
     ends: dict[Node, Node] = {}
     for node in reversed(graph.nodes):
         ends[node] = node
@@ -124,7 +130,7 @@ def _shared_values(graph: Graph) -> set[Value]:
             )
             if inline and value not in outputs and len({ends[reader] for reader in readers}) == 1:
                 ends[node] = ends[readers[0]] if isinstance(node.op, Elementwise) else node
-            elif len(readers) + graph.outputs.count(value) * (value in outputs) > 1:
+            elif len(readers) + outputs[value] > 1:
                 shared.add(value)
     return shared
 
@@ -152,20 +158,22 @@ def _scan(schedule: Schedule, op: Scan, node: Node, *inputs: Tensor) -> list[Ten
             view = home.view.pick(range(1, len(home.view.shape)))
             return Home(view, home.zero), turn(home.view.strides[0], view.shape)
 
-        entries = [
-            Tensor.at(entry(home)[0], element, entry(home)[1]) for home, element in sequences
-        ]
+        places = [(*entry(home), element) for home, element in sequences]
+        entries = [Tensor.at(home, element, offset) for home, offset, element in places]
         outputs = _lower_nodes(schedule, op.body, results[:first] + entries + fixed, {})
         for output, home in zip(outputs[first:], homes[first:], strict=True):
             schedule.store(output, *entry(home))
-        # Every new value is finished before any carried one is overwritten.
-        carried = {home.view.buffer for home in homes[:first]}
-        finished = [
-            schedule.copy(output)
-            if output.core or any(view.buffer in carried for view in output.code.views)
-            else output
-            for output in outputs[:first]
-        ]
-        for output, home in zip(finished, homes, strict=False):
-            schedule.store(output, home)
+        _carry(schedule, outputs[:first], homes[:first])
     return results
+
+
+def _carry(schedule: Schedule, values: Sequence[Tensor], homes: Sequence[Home]) -> None:
+    """Store a loop's next values. Those that read an old one are finished before any is stored."""
+    old = {home.view.buffer for home in homes}
+
+    def finished(value: Tensor) -> Tensor:
+        may_read_old = value.core or any(view.buffer in old for view in value.code.views)
+        return schedule.copy(value) if may_read_old else value
+
+    for value, home in zip(list(map(finished, values)), homes, strict=True):
+        schedule.store(value, home)

@@ -16,9 +16,8 @@ FLOAT16, FLOAT32 = map(np.dtype, (np.float16, np.float32))
 
 def stored_type(element: Element) -> DType:
     """The type in which the model's own form of a tensor is loaded."""
-    return (
-        np.dtype(np.uint16) if element.is_float and element.dtype.itemsize == 2 else element.dtype
-    )
+    is_narrow_float = element.is_float and element.dtype.itemsize == 2
+    return np.dtype(np.uint16) if is_narrow_float else element.dtype
 
 
 def code_range(element: Element) -> tuple[int, int]:
@@ -31,10 +30,10 @@ def code_type(element: Element) -> DType:
     if not element.quantization:
         return stored_type(element)
     low, high = code_range(element)
-    fitting = (
-        dtype for dtype in (INT16, INT32) if limits(dtype)[0] <= low and high <= limits(dtype)[1]
-    )
-    return next(fitting, INT64)
+    for dtype in INT16, INT32:
+        if limits(dtype)[0] <= low and high <= limits(dtype)[1]:
+            return dtype
+    return INT64
 
 
 def table(values: Array, shape: Shape) -> Expression:
@@ -60,9 +59,8 @@ def decode(code: Expression, element: Element, shape: Shape) -> Expression:
 def encode(real: Expression, element: Element, shape: Shape) -> Expression:
     """The code for a real number."""
     if element.quantization:
-        return encode_steps(
-            real.cast(FLOAT32) * table(1 / element.scale(len(shape)), shape), element
-        )
+        steps = real.cast(FLOAT32) * table(1 / element.scale(len(shape)), shape)
+        return encode_steps(steps, element)
     if element.dtype.name == "bfloat16":
         return _to_brain_float(real.cast(FLOAT32))
     return _to_half(real.cast(FLOAT32)) if element.dtype == np.float16 else real.cast(element.dtype)

@@ -87,11 +87,8 @@ class Step:
     @property
     def views(self) -> list[View]:
         """The views that have the step's shape."""
-        return list(
-            dict.fromkeys(
-                [self.out, *self.value.views, *(self.offset.views if self.offset else ())]
-            )
-        )
+        moved_by = self.offset.views if self.offset else []
+        return list(dict.fromkeys([self.out, *self.value.views, *moved_by]))
 
     def buffers(self) -> Iterator[Buffer]:
         for view in self.views + (self.core.views if self.core else []):

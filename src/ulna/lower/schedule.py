@@ -98,9 +98,8 @@ class Schedule:
             ]
             if before == after > 0:  # One step fills both.
                 both = strips[0].insert(0, (2,))
-                strips = [
-                    replace(both, strides=(strips[1].offset - both.offset, *both.strides[1:]))
-                ]
+                apart = strips[1].offset - both.offset
+                strips = [replace(both, strides=(apart, *both.strides[1:]))]
             for strip in strips:
                 if 0 not in strip.shape:
                     self.store(self.broadcast(filler, strip.shape), Home(strip, home.zero))
@@ -132,15 +131,12 @@ class Schedule:
         if not cored:
             return spread
         lead = cored[-1]
-        return [
-            tensor
-            if tensor.core is lead.core
-            else replace(
-                self.reshape(self.coreless(tensor), lead.domain),
-                shape=shape, home=None, core=lead.core, core_shape=lead.domain,
-            )
-            for tensor in spread
-        ]  # fmt: skip
+
+        def joined(tensor: Tensor) -> Tensor:
+            plain = self.reshape(self.coreless(tensor), lead.domain)
+            return replace(plain, shape=shape, home=None, core=lead.core, core_shape=lead.domain)
+
+        return [tensor if tensor.core is lead.core else joined(tensor) for tensor in spread]
 
     @contextmanager
     def repeat(self, count: int) -> Iterator[Callable[[int, Shape], Expression]]:

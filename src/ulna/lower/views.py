@@ -36,8 +36,7 @@ class View:
     @staticmethod
     def dense(dtype: DType, shape: Shape, external: bool = False) -> View:
         """A new buffer in row-major order."""
-        strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-        return View(Buffer(dtype, math.prod(shape), external=external), shape, strides)
+        return View(Buffer(dtype, math.prod(shape), external=external), shape, dense_strides(shape))
 
     @staticmethod
     def of(data: Array) -> View:
@@ -99,6 +98,11 @@ class View:
             strides.append(stride if size > 1 else 0)
             left, stride = left // size, stride * size
         return replace(self, shape=shape, strides=tuple(reversed(strides)))
+
+
+def dense_strides(shape: Shape) -> Shape:
+    """The strides of row-major order."""
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def merged_shape(views: Sequence[View], axes: Sequence[int] | None = None) -> Shape:

@@ -11,8 +11,9 @@ from ulna.backends.cpu.kernel import POINTER_BYTES
 from ulna.backends.cpu.kernels import generate
 from ulna.backends.cpu.machine_code import module_text
 from ulna.backends.cpu.pipeline import Pipeline
+from ulna.backends.cpu.pointers import Pointer
 from ulna.backends.cpu.target import Target
-from ulna.backends.cpu.vectors import INDEX, Pointer
+from ulna.backends.cpu.vectors import INDEX
 from ulna.lower.arena import ALIGNMENT, plan_arena
 from ulna.lower.primitives import Program, Repeat, Step
 from ulna.lower.views import Buffer
@@ -68,9 +69,8 @@ class Assembly:
         internal = self._kernels.waiting | {".run": self._run}
         if self.is_parallel:
             internal[".offer"] = team.offer(self.scratch_bytes)
-        return module_text(
-            self.target, exported, internal, [slots, *tables, *self._kernels.declarations]
-        )
+        lines = [slots, *tables, *self._kernels.declarations]
+        return module_text(self.target, exported, internal, lines)
 
     def _base(self, place: int) -> Pointer:
         return (self._bases + place * POINTER_BYTES).follow()
@@ -98,10 +98,8 @@ class Assembly:
             self._names[definition] = f".{len(self._names)}"
             self._kernels.add(self._names[definition], kernel)
         self.scratch_bytes = max(self.scratch_bytes, kernel.scratch_bytes)
-        callee, slots = (
-            run.symbol(self._names[definition]),
-            run.symbol(".slots", INDEX) + len(self._slots),
-        )
+        callee = run.symbol(self._names[definition])
+        slots = run.symbol(".slots", INDEX) + len(self._slots)
         for buffer, offset in kernel.slots:
             base, start = self._place(buffer)
             self._slots += base, start + offset * buffer.dtype.itemsize

@@ -12,16 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ulna.backends.cpu.vectors import (
-    BYTE,
-    INDEX,
-    Index,
-    Pointer,
-    Vector,
-    literal,
-    stored_type,
-    type_name,
-)
+from ulna.backends.cpu.pointers import Pointer, stored_type
+from ulna.backends.cpu.vectors import BYTE, INDEX, Index, Vector, literal, type_name
 from ulna.graph import DType
 
 

@@ -9,8 +9,9 @@ from contextlib import contextmanager
 import numpy as np
 
 from ulna.backends.cpu.function import Function, unravel
+from ulna.backends.cpu.pointers import Pointer
 from ulna.backends.cpu.target import Target
-from ulna.backends.cpu.vectors import BYTE, INDEX, Index, Pointer, Vector
+from ulna.backends.cpu.vectors import BYTE, INDEX, Index, Vector
 from ulna.graph import Array, DType
 from ulna.lower.arena import aligned
 from ulna.lower.views import Buffer, View
@@ -63,9 +64,7 @@ class Kernel(Function):
             assert self._pool.data is not None
             with self.at_entry():
                 self._pooled[content] = self.pointer(View(self._pool, (), ())) + self._pool.size
-            whole = content.ljust(
-                -(-len(content) // self.target.vector_bytes) * self.target.vector_bytes
-            )
+            whole = content.ljust(len(content) + -len(content) % self.target.vector_bytes)
             self._pool.data = np.append(self._pool.data, np.frombuffer(whole, BYTE))
             self._pool.size = self._pool.data.size
         return self._pooled[content].to(array.dtype)
@@ -102,11 +101,8 @@ class Kernel(Function):
         else:
             with self.loop(begin // length, (end - 1) // length + 1) as row:
                 start = row * length
-                yield (
-                    unravel(row, outer),
-                    (begin - start).at_least(0),
-                    (end - start).at_most(length),
-                )
+                place = unravel(row, outer)
+                yield place, (begin - start).at_least(0), (end - start).at_most(length)
 
     @contextmanager
     def work(self, grid: Sequence[int]) -> Iterator[list[Index]]:

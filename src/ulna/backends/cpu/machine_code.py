@@ -39,14 +39,11 @@ def compile_module(target: Target, text: str, assembly: bool = False) -> bytes:
         # The generators have done the optimising. What is left is to put variables in registers.
         passes = llvm.create_new_module_pass_manager()
         passes.add_sroa_pass()
-        passes.run(
-            module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(0))
-        )
-        return (
-            machine.emit_assembly(module).encode()
-            if assembly
-            else bytes(machine.emit_object(module))
-        )
+        tuning = llvm.create_pipeline_tuning_options(0)
+        passes.run(module, llvm.create_pass_builder(machine, tuning))
+        if assembly:
+            return str(machine.emit_assembly(module)).encode()
+        return bytes(machine.emit_object(module))
 
 
 class Library:

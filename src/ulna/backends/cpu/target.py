@@ -10,7 +10,8 @@ from typing import TypeAlias
 import numpy as np
 
 from ulna.backends.cpu.function import Function
-from ulna.backends.cpu.vectors import INDEX, Pointer, Vector, join
+from ulna.backends.cpu.pointers import Pointer
+from ulna.backends.cpu.vectors import INDEX, Vector, join
 from ulna.graph import Array, DType, Element
 from ulna.lower.expression import limits
 from ulna.lower.numbers import INT16, INT32, code_range

@@ -10,8 +10,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ulna.backends.cpu.function import Function
+from ulna.backends.cpu.pointers import Pointer
 from ulna.backends.cpu.target import Target
-from ulna.backends.cpu.vectors import INDEX, Index, Pointer, Vector
+from ulna.backends.cpu.vectors import INDEX, Index, Vector
 
 #: The team is an array of 64-bit words. What different threads write lies a `LINE` apart.
 LINE = 16

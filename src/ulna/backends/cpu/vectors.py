@@ -1,4 +1,4 @@
-"""Typed vectors and pointers. Each operation on them appends an LLVM instruction to a function."""
+"""Typed vectors. Each operation on them appends an LLVM instruction to a function."""
 
 from __future__ import annotations
 
@@ -47,11 +47,6 @@ def type_name(dtype: DType, lanes: int = 1) -> str:
     else:
         scalar = "i1" if dtype.kind == "b" else f"i{8 * dtype.itemsize}"
     return scalar if lanes == 1 else f"<{lanes} x {scalar}>"
-
-
-def stored_type(dtype: DType) -> DType:
-    """Bools take a byte each in memory."""
-    return BYTE if dtype == BOOL else dtype
 
 
 def literal(number: float, dtype: DType, lanes: int) -> str:
@@ -111,10 +106,8 @@ class Vector:
 
     def result(self, instruction: str, dtype: DType | None = None, lanes: int = 0) -> Vector:
         """The result of an instruction, whose type is this vector's unless another is given."""
-        name = self.function.assign(instruction)
-        return Vector(
-            self.function, name, self.dtype if dtype is None else dtype, lanes or self.lanes
-        )
+        dtype = self.dtype if dtype is None else dtype
+        return Vector(self.function, self.function.assign(instruction), dtype, lanes or self.lanes)
 
     def match(self, *others: Operand) -> list[Vector]:
         """This vector and the others, at one width. Python's numbers take this one's type."""
@@ -239,90 +232,3 @@ def _mask(*lanes: int) -> str:
 def _suffix(dtype: DType, lanes: int) -> str:
     scalar = f"f{8 * dtype.itemsize}" if dtype.kind == "f" else type_name(dtype)
     return scalar if lanes == 1 else f"v{lanes}{scalar}"
-
-
-@dataclass(slots=True)
-class Pointer:
-    """The address of entries of one type. Adding to it counts entries."""
-
-    function: Function
-    name: str
-    dtype: DType
-
-    def __str__(self) -> str:
-        return f"ptr {self.name}"
-
-    def __add__(self, index: Index) -> Pointer:
-        if isinstance(index, int) and index == 0:
-            return self
-        offset = f"i64 {index}" if isinstance(index, int) else index.cast(INDEX)
-        address = f"getelementptr {type_name(stored_type(self.dtype))}, {self}, {offset}"
-        return Pointer(self.function, self.function.assign(address), self.dtype)
-
-    def to(self, dtype: DTypeLike) -> Pointer:
-        return Pointer(self.function, self.name, np.dtype(dtype))
-
-    def load(self, lanes: int = 1, stride: int = 1, stays: bool = False) -> Vector:
-        """Entries `stride` apart, or a scalar if that is 0. A load that `stays` is not moved."""
-        if lanes >= 4 and 1 < stride <= 4:  # Two loads and a shuffle.
-            half = lanes * stride // 2
-            back = 2 * half - (lanes - 1) * stride - 1
-            places = (lane * stride for lane in range(lanes))
-            picked = [place + back * (place >= half) for place in places]
-            return self.load(half).shuffle(picked, (self + (half - back)).load(half))
-        if lanes > 1 and stride not in (0, 1):
-            return self.gather([lane * stride for lane in range(lanes)])
-        lanes = lanes if stride else 1
-        kind = type_name(stored_type(self.dtype), lanes)
-        name = self.function.assign(f"load {'volatile ' * stays}{kind}, {self}, align 1")
-        value = Vector(self.function, name, stored_type(self.dtype), lanes)
-        return value > 0 if self.dtype == BOOL else value
-
-    def gather(self, offsets: Sequence[Index]) -> Vector:
-        if len(offsets) == 1:
-            return (self + offsets[0]).load()
-        whole = self.function.number(0, self.dtype, len(offsets))
-        for lane, offset in enumerate(offsets):
-            whole = whole.result(f"insertelement {whole}, {(self + offset).load()}, i32 {lane}")
-        return whole
-
-    def store(self, value: Vector, stride: int = 1) -> None:
-        if value.dtype != self.dtype:
-            raise TypeError(f"cannot store {value.dtype} as {self.dtype}")
-        if value.lanes == 1 or stride == 1:
-            self.function.emit(f"store {value.cast(stored_type(self.dtype))}, {self}, align 1")
-        else:
-            for lane, entry in enumerate(value.split(1)):
-                (self + lane * stride).store(entry)
-
-    def prefetch(self) -> None:
-        """Start to bring this line into the second-level cache. Any address is harmless."""
-        self.function.declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
-        self.function.emit(f"call void @llvm.prefetch.p0({self}, i32 0, i32 2, i32 1)")
-
-    def follow(self, dtype: DTypeLike = BYTE) -> Pointer:
-        """The pointer that is stored here."""
-        return Pointer(self.function, self.function.assign(f"load ptr, {self}"), np.dtype(dtype))
-
-    def point_at(self, target: Pointer) -> None:
-        """Store a pointer here."""
-        self.function.emit(f"store {target}, {self}")
-
-    # What one thread wrote before an atomic store, another sees after its atomic load.
-
-    def load_atomic(self) -> Vector:
-        load = f"load atomic i64, {self} acquire, align 8"
-        return Vector(self.function, self.function.assign(load), INDEX, 1)
-
-    def store_atomic(self, value: Index) -> None:
-        self.function.emit(f"store atomic {self.function.index(value)}, {self} release, align 8")
-
-    def add_atomic(self, value: Vector) -> None:
-        self.function.assign(f"atomicrmw add {self}, {value} acq_rel")
-
-    def replace_atomic(self, old: Index, new: Index) -> Vector:
-        """Store `new` if `old` is here, and say whether it was."""
-        function = self.function
-        exchange = f"cmpxchg {self}, {function.index(old)}, {function.index(new)} acq_rel acquire"
-        pair = function.assign(exchange)
-        return Vector(function, function.assign(f"extractvalue {{ i64, i1 }} {pair}, 1"), BOOL, 1)

@@ -10,8 +10,9 @@ from functools import partial
 import numpy as np
 
 from ulna.backends.cpu.function import Function
+from ulna.backends.cpu.pointers import Pointer
 from ulna.backends.cpu.target import INT8, UINT8, Dot, Placer, Target, piecewise
-from ulna.backends.cpu.vectors import Pointer, Vector, join
+from ulna.backends.cpu.vectors import Vector, join
 from ulna.graph import Array
 from ulna.lower.numbers import INT16, INT32
 

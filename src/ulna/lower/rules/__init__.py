@@ -1,5 +1,5 @@
 """How each core op is lowered: a module for each family, as in `ulna.ops`."""
 
-from ulna.lower.rules import contraction, elementwise, indexing, movement, reduction
+from ulna.lower.rules import contraction, elementwise, indexing, movement, reduction, transposed
 
-__all__ = ["contraction", "elementwise", "indexing", "movement", "reduction"]
+__all__ = ["contraction", "elementwise", "indexing", "movement", "reduction", "transposed"]

@@ -10,19 +10,18 @@ from ulna.graph import Array, Element, Node, Quantization, Shape, Value
 from ulna.lower import numbers, primitives
 from ulna.lower.expression import Expression
 from ulna.lower.registry import lowers
-from ulna.lower.rules.movement import sliced, transpose
 from ulna.lower.rules.sliding import border, windows
 from ulna.lower.schedule import Schedule
 from ulna.lower.tensor import Home, Tensor
 from ulna.lower.views import View
-from ulna.ops.contraction import Convolution, MatMul, TransposedConvolution, is_exact, sum_unit
+from ulna.ops.contraction import Convolution, MatMul, is_exact, sum_unit
 
 #: The window primitive is written out tap by tap, so a larger window goes to the contraction.
 MOST_TAPS = 1024
 
 
 @dataclass(frozen=True)
-class _Operands:
+class Operands:
     """A contraction's operands in the types that it multiplies, and what becomes of its sums."""
 
     x: Tensor
@@ -33,22 +32,22 @@ class _Operands:
     into: Element
 
     @staticmethod
-    def of(node: Node, x: Tensor, weights: Tensor, bias: Tensor | None) -> "_Operands":
+    def of(node: Node, x: Tensor, weights: Tensor, bias: Tensor | None) -> "Operands":
         x_value, weights_value, into = *node.operands[:2], node.output.element
         if is_exact(x_value, weights_value):
             unit = sum_unit(x_value, weights_value) if x.element.quantization else None
             if not x.element.quantization:  # Plain bytes multiply as fast as quantised ones.
                 x, weights = (_as_quantised(tensor) for tensor in (x, weights))
-            return _Operands(x, weights, bias, unit, into)
+            return Operands(x, weights, bias, unit, into)
         if bias and (value := node.operands[2]).data is not None:
             bias = Tensor.constant(Value(value.element.real, value.shape, value.real))
         x, bias = x.in_reals(), bias and bias.in_reals()
         if weights_value.data is None:
-            return _Operands(x, weights.in_reals(), bias, None, into)
+            return Operands(x, weights.in_reals(), bias, None, into)
         if weights.element.quantization:  # They stay narrow in memory, and are scaled once a sum.
-            return _Operands(x, weights, bias, weights.element.scale(), into)
+            return Operands(x, weights, bias, weights.element.scale(), into)
         real = weights_value.real.astype(x.element.dtype, copy=False)
-        return _Operands(x, Tensor.constant(Value(x.element, real.shape, real)), bias, None, into)
+        return Operands(x, Tensor.constant(Value(x.element, real.shape, real)), bias, None, into)
 
     def weights_view(self, schedule: Schedule) -> View:
         """The weights' codes in memory."""
@@ -60,17 +59,17 @@ class _Operands:
 
 def _as_quantised(x: Tensor) -> Tensor:
     element = Element(x.element.dtype, Quantization(1.0))
-    if (entries := _constant(x)) is not None:
+    if (entries := constant_entries(x)) is not None:
         return Tensor.constant(Value(element, x.shape, entries))
     return x.holding(x.code.cast(numbers.code_type(element)), element)
 
 
-def _constant(tensor: Tensor | None) -> Array | None:
+def constant_entries(tensor: Tensor | None) -> Array | None:
     home = tensor.home if tensor else None
     return home.view.array if home and home.view.buffer.data is not None else None
 
 
-def _largest_sum(operands: _Operands, weights: View, rank: int) -> int:
+def _largest_sum(operands: Operands, weights: View, rank: int) -> int:
     """A bound on the size of every sum of products, for a step with `rank` axes."""
     if weights.buffer.data is None:
         code = operands.weights.code
@@ -85,7 +84,7 @@ def _largest_sum(operands: _Operands, weights: View, rank: int) -> int:
 def _products(
     schedule: Schedule,
     kind: Callable[..., primitives.Contraction | primitives.Window],
-    operands: _Operands,
+    operands: Operands,
     x: Home,
     weights: View,
     shape: Shape,
@@ -99,7 +98,7 @@ def _products(
     unit = None if operands.unit is None else per_column(operands.unit)
     into, exact, bias = operands.into, operands.x.element.is_integer, operands.bias
     # A constant bias is where the sums start, unless float sums are still to be scaled.
-    start = _constant(bias) if exact or unit is None else None
+    start = constant_entries(bias) if exact or unit is None else None
     start, bias = (np.zeros(()), bias) if start is None else (per_column(start), None)
     dtype, bound, scale, largest = operands.x.code.dtype, math.inf, None, 0
     if exact:
@@ -126,7 +125,7 @@ def _products(
     return result.holding_real(total, into)
 
 
-def _convolve(schedule: Schedule, op: Convolution, operands: _Operands) -> Tensor:
+def convolve(schedule: Schedule, op: Convolution, operands: Operands) -> Tensor:
     x, weights = operands.x, operands.weights_view(schedule)
     channels, *window, depth = weights.shape
     geometry, groups = op.geometry(x.shape, tuple(window)), x.shape[-1] // depth
@@ -135,9 +134,8 @@ def _convolve(schedule: Schedule, op: Convolution, operands: _Operands) -> Tenso
     is_depthwise = depth == 1 and groups > 1
     if is_depthwise and weights.buffer.data is not None and math.prod(window) <= MOST_TAPS:
         if channels > groups:  # Each output channel gets its own copy of the one that it reads.
-            copies = schedule.broadcast(
-                schedule.reshape(x, (*x.shape, 1)), (*x.shape, channels // groups)
-            )
+            single = schedule.reshape(x, (*x.shape, 1))
+            copies = schedule.broadcast(single, (*x.shape, channels // groups))
             x = schedule.reshape(copies, (*x.shape[:-1], channels))
         home = schedule.operand(x, border(geometry))
         seen = replace(home, view=windows(home.view, geometry))
@@ -151,27 +149,22 @@ def _convolve(schedule: Schedule, op: Convolution, operands: _Operands) -> Tenso
     assert grouped and split
     order = (*range(rank), *(tap + 1 for tap in taps), rank)
     seen, shape = replace(home, view=grouped.pick(order)), (*pixels, *columns)
-    result = _products(
-        schedule, primitives.Contraction, operands, seen, split.insert(0, pixels), shape, columns
-    )
+    filters = split.insert(0, pixels)
+    result = _products(schedule, primitives.Contraction, operands, seen, filters, shape, columns)
     return schedule.reshape(result, (*pixels, channels))
 
 
-def _objection(op: object, node: Node) -> str | None:
+def operand_objection(op: object, node: Node) -> str | None:
     x, weights = node.operands[:2]
     if not x.size:
         return "its input is empty"
     ranges = [numbers.code_range(value.element) for value in (x, weights) if is_exact(x, weights)]
     if any(low < -(2**15) or high >= 2**15 for low, high in ranges):
         return f"it multiplies {x.dtype} by {weights.dtype}, which do not fit in 16 bits"
-    if isinstance(op, TransposedConvolution) and any(
-        value.data is None for value in node.operands[1:]
-    ):
-        return "the weights or the bias are not constant"
     return None
 
 
-@lowers(Convolution, unless=_objection)
+@lowers(Convolution, unless=operand_objection)
 def _convolution(
     schedule: Schedule,
     op: Convolution,
@@ -180,10 +173,10 @@ def _convolution(
     weights: Tensor,
     bias: Tensor | None = None,
 ) -> Tensor:
-    return _convolve(schedule, op, _Operands.of(node, x, weights, bias))
+    return convolve(schedule, op, Operands.of(node, x, weights, bias))
 
 
-@lowers(MatMul, unless=_objection)
+@lowers(MatMul, unless=operand_objection)
 def _matmul(
     schedule: Schedule,
     op: MatMul,
@@ -192,7 +185,7 @@ def _matmul(
     weights: Tensor,
     bias: Tensor | None = None,
 ) -> Tensor:
-    operands, shape = _Operands.of(node, x, weights, bias), node.output.shape
+    operands, shape = Operands.of(node, x, weights, bias), node.output.shape
     *batch, rows, columns = shape
     home, view, depth = schedule.operand(operands.x), operands.weights_view(schedule), x.shape[-1]
     if not op.transposed:
@@ -200,58 +193,3 @@ def _matmul(
     view = view.broadcast((*batch, columns, depth)).insert(len(batch), (rows,))
     seen = replace(home, view=home.view.broadcast((*batch, rows, depth)))
     return _products(schedule, primitives.Contraction, operands, seen, view, shape, (columns,))
-
-
-@lowers(TransposedConvolution, unless=_objection)
-def _transposed_convolution(
-    schedule: Schedule,
-    op: TransposedConvolution,
-    node: Node,
-    x: Tensor,
-    weights: Tensor,
-    bias: Tensor | None = None,
-) -> Tensor:
-    """A convolution with output channels for each place within a stride, and then a shuffle."""
-    operands = _Operands.of(node, x, weights, bias)
-    spread, filters = op.spread(x.shape, weights.shape[1:-1]), operands.weights_view(schedule).array
-    count, channels, places = len(spread.window), len(filters), math.prod(spread.strides)
-    axes = list(zip(spread.window, spread.dilations, spread.strides, strict=True))
-    taps = [-(-((size - 1) * dilation + 1) // stride) for size, dilation, stride in axes]
-    spans = [tap * stride for tap, stride in zip(taps, spread.strides, strict=True)]
-    full = np.zeros((channels, *spans, x.shape[-1]), filters.dtype)
-    full[:, *(slice(0, size * dilation, dilation) for size, dilation, _ in axes)] = filters
-    split = full.reshape(channels, *np.ravel([taps, spread.strides], "F"), -1)
-    by_place = split.transpose(*range(2, 2 * count + 1, 2), 0, *range(1, 2 * count, 2), -1)
-    kernel = np.flip(by_place.reshape(places * channels, *taps, -1), tuple(range(1, count + 1)))
-
-    def tiled(values: Array | None) -> Array | None:
-        return values if values is None or not values.ndim else np.tile(values, places)
-
-    def held(old: Tensor, values: Array) -> Tensor:
-        return Tensor.at(Home(View.of(values)), old.element)
-
-    starts = tiled(_constant(operands.bias))
-    operands = replace(
-        operands,
-        weights=held(operands.weights, kernel),
-        bias=held(operands.bias, starts) if operands.bias and starts is not None else None,
-        unit=tiled(operands.unit),
-    )
-    ranges = [
-        range(before, before + size)
-        for (before, _), size in zip(spread.padding, spread.output, strict=True)
-    ]
-    cells = [-(-kept.stop // stride) for kept, stride in zip(ranges, spread.strides, strict=True)]
-    padding = tuple(
-        (tap - 1, max(cell - size, 0))
-        for tap, cell, size in zip(taps, cells, x.shape[1:-1], strict=True)
-    )
-    result = _convolve(schedule, Convolution(padding=padding), operands)
-    batch, *space, _ = result.shape
-    result = schedule.reshape(result, (batch, *space, *spread.strides, channels))
-    order = np.ravel([range(1, count + 1), range(count + 1, 2 * count + 1)], "F").tolist()
-    image = [size * stride for size, stride in zip(space, spread.strides, strict=True)]
-    result = schedule.reshape(
-        transpose(schedule, result, (0, *order, -1)), (batch, *image, channels)
-    )
-    return sliced(schedule, result, [range(batch), *ranges, range(channels)])

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -25,14 +26,10 @@ def _coordinates(schedule: Schedule, indices: Tensor, trailing: Shape) -> list[E
     *leading, depth = indices.shape
     rows, settled = len(leading), schedule.settled(indices)
 
-    def column(place: int) -> Expression:
-        return settled.code.with_views(
-            lambda view: (
-                view.along(rows, range(place, place + 1)).pick(range(rows)).insert(rows, trailing)
-            )
-        )
+    def column(place: int, view: View) -> View:
+        return view.along(rows, range(place, place + 1)).pick(range(rows)).insert(rows, trailing)
 
-    return [column(place) for place in range(depth)]
+    return [settled.code.with_views(partial(column, place)) for place in range(depth)]
 
 
 def _slices(view: View, depth: int, leading: Shape) -> View:
@@ -43,10 +40,9 @@ def _slices(view: View, depth: int, leading: Shape) -> View:
 @lowers(Gather)
 def _gather(schedule: Schedule, op: Gather, node: Node, x: Tensor, indices: Tensor) -> Tensor:
     home, axis, batch = schedule.home(x), resolve_axis(op.axis, len(x.shape)), op.batch_axes
+    before, after = x.shape[batch:axis], x.shape[axis + 1 :]
     index = schedule.settled(indices).code.with_views(
-        lambda view: view.insert(len(view.shape), x.shape[axis + 1 :]).insert(
-            batch, x.shape[batch:axis]
-        )
+        lambda view: view.insert(len(view.shape), after).insert(batch, before)
     )
     place = _from_start(index, x.shape[axis]).clamp(0, x.shape[axis] - 1)
     others = [other for other in range(len(x.shape)) if other != axis]

@@ -47,9 +47,9 @@ def _broadcast(schedule: Schedule, op: Broadcast, node: Node, x: Tensor, _: Tens
 def _slice(schedule: Schedule, op: Slice, node: Node, x: Tensor, *_: Tensor) -> Tensor:
     parts = zip(x.shape, op.slices(*node.operands[1:]), strict=True)
     ranges = [range(size)[part] for size, part in parts]
-    return sliced(
-        schedule, x, [part if len(part) > 1 else range(part[0], part[0] + 1) for part in ranges]
-    )
+    # The step of a single index may be anything, and must not become a stride.
+    ranges = [part if len(part) > 1 else range(part[0], part[0] + 1) for part in ranges]
+    return sliced(schedule, x, ranges)
 
 
 @lowers(Pad)

@@ -1,10 +1,13 @@
 """The two functions that an exported network offers, and the constants that go with them."""
 
+from itertools import accumulate
+
 import numpy as np
 
 from ulna.backends.cpu.assembly import Assembly
 from ulna.backends.cpu.function import Function
-from ulna.backends.cpu.vectors import INDEX, Pointer
+from ulna.backends.cpu.pointers import Pointer
+from ulna.backends.cpu.vectors import INDEX
 from ulna.graph import Array, Graph
 from ulna.lower.arena import ALIGNMENT, aligned
 
@@ -17,9 +20,8 @@ class Entries:
         self._blocks = [constants.tables(), *constants.weights.values()]
         self._initial = [np.ravel(state.initial).view(np.uint8) for state in graph.state]
         sizes = [aligned(initial.size) for initial in self._initial] * 2
-        *starts, self.arena_bytes = np.cumsum(
-            [assembly.arena_bytes + assembly.scratch_bytes, *sizes]
-        ).tolist()
+        working = assembly.arena_bytes + assembly.scratch_bytes
+        *starts, self.arena_bytes = accumulate(sizes, initial=working)
         self._before, self._after = starts[: len(graph.state)], starts[len(graph.state) :]
 
     def init(self) -> Function:

@@ -71,16 +71,13 @@ def _parse(name: str) -> tuple[str, str]:
 
 def _features(triple: str, cpu: str) -> set[str]:
     if re.fullmatch(r"\w[\w.-]*", cpu, re.ASCII):
-        text = module_text(
-            Target("generic", triple, tuning=cpu, vector_bytes=64), {"probe": _probe()}
-        )
+        widest = Target("generic", triple, tuning=cpu, vector_bytes=64)
+        text = module_text(widest, {"probe": _probe()})
         command = [sys.executable, "-P", "-c", _ASK, triple, cpu]
         answer = subprocess.run(command, input=text, capture_output=True, text=True, check=False)
         if not answer.returncode and not answer.stderr:
-            found = (
-                features for sign, features in _SIGNS.items() if re.search(sign, answer.stdout)
-            )
-            return {feature for features in found for feature in features}
+            seen = [sign for sign in _SIGNS if re.search(sign, answer.stdout)]
+            return {feature for sign in seen for feature in _SIGNS[sign]}
     remedy = "use LLVM's name for it, such as cortex-a53, cortex-a76, neoverse-v1 or x86-64-v3"
     raise InputError(f"the CPU {cpu!r} is unknown for {triple}", remedy)
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from ulna.backends.cpu.kernel import Kernel
 from ulna.backends.cpu.kernels.evaluation import Locator, finish, overlapped
+from ulna.backends.cpu.pointers import Pointer
 from ulna.backends.cpu.target import Dot, Target, saturate
-from ulna.backends.cpu.vectors import Index, Pointer, Vector, join
+from ulna.backends.cpu.vectors import Index, Vector, join
 from ulna.graph import Array
 from ulna.lower.numbers import INT16, INT32
 from ulna.lower.primitives import Products, Step

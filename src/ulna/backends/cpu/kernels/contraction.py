@@ -12,20 +12,15 @@ from ulna.backends.cpu.kernels import winograd
 from ulna.backends.cpu.kernels.columns import Ending, word_dot
 from ulna.backends.cpu.kernels.evaluation import operations, overlapped
 from ulna.backends.cpu.kernels.matrices import Matrices
-from ulna.backends.cpu.kernels.packing import (
-    Packed,
-    byte_offset,
-    pack_constant,
-    pack_now,
-    widen,
-)
+from ulna.backends.cpu.kernels.packing import Packed, byte_offset, pack_constant, pack_now, widen
 from ulna.backends.cpu.kernels.summing import Ahead, Sums, sum_tile
 from ulna.backends.cpu.kernels.tiles import Tile, choose_tile
+from ulna.backends.cpu.pointers import Pointer
 from ulna.backends.cpu.target import Dot, Target
-from ulna.backends.cpu.vectors import Index, Pointer, Vector
+from ulna.backends.cpu.vectors import Index, Vector
 from ulna.graph import Array
 from ulna.lower.primitives import Contraction, Step
-from ulna.lower.views import View
+from ulna.lower.views import dense_strides
 
 #: The weights that every row passes before the next are taken up: a part of the second-level cache.
 BLOCK_BYTES = 96 * 1024
@@ -36,23 +31,16 @@ LONG_EPILOGUE = 10
 def emit_contraction(kernel: Kernel, step: Step, core: Contraction) -> None:
     target, matrices = kernel.target, Matrices.of(step, core)
     weights, runs = matrices.constant_weights, matrices.summed.shape
-    tile = choose_tile(
-        target,
-        _dots(target, core, weights),
-        matrices.rows,
-        matrices.columns,
-        runs,
-        may_fold=weights is not None,
-    )
+    dots, may_fold = _dots(target, core, weights), weights is not None
+    tile = choose_tile(target, dots, matrices.rows, matrices.columns, runs, may_fold)
     cycles = math.prod(matrices.batch) * tile.cycles(matrices.rows, runs)
     if plan := winograd.quicker_plan(target, step, core, than=cycles):
         cycles = plan.cycles
         winograd.emit(kernel, step, core, plan)
     else:
         _Direct(kernel, matrices, tile, weights).emit()
-    kernel.cycles = (
-        cycles + math.prod(step.out.shape) / tile.panels.lanes * operations(step.value) / 2
-    )
+    vectors = math.prod(step.out.shape) / tile.panels.lanes
+    kernel.cycles = cycles + vectors * operations(step.value) / 2
 
 
 def _dots(target: Target, core: Contraction, weights: Array | None) -> list[Dot]:
@@ -86,17 +74,13 @@ class _Direct:
 
     def emit(self) -> None:
         kernel, matrices, panels = self.kernel, self.matrices, self.panels
+        summed = matrices.summed
         blocks, per_block = self._blocks()
-        batch_strides = View.dense(panels.dot.total, (*matrices.batch, panels.count)).strides
-        with kernel.rows((*matrices.batch, blocks), self.row_tiles) as (
-            (*batch, block),
-            first,
-            last,
-        ):
-            start = block * per_block
-            count = (
-                at_most(panels.count - start, per_block) if panels.count % per_block else per_block
-            )
+        batch_strides = dense_strides((*matrices.batch, panels.count))
+        with kernel.rows((*matrices.batch, blocks), self.row_tiles) as (row, first, last):
+            *batch, block = row
+            start, is_ragged = block * per_block, panels.count % per_block
+            count = at_most(panels.count - start, per_block) if is_ragged else per_block
             number = offset(batch, batch_strides) + start
             weights = self._block_weights(batch, number, start, count, per_block)
             with kernel.loop(first, last) as tile:
@@ -107,9 +91,7 @@ class _Direct:
                     own = weights + panel * self.panel_size
                     ahead = self._ahead(number + per_block + panel, tile)
                     starts = self._starts(number + panel, extra)
-                    sums = sum_tile(
-                        kernel, panels, starts, x, matrices.summed, own, self.zero, ahead
-                    )
+                    sums = sum_tile(kernel, panels, starts, x, summed, own, self.zero, ahead)
                     self._finish(sums, batch, top, panels.start(start + panel), number + panel)
 
     def _blocks(self) -> tuple[int, int]:
@@ -173,9 +155,7 @@ class _Direct:
                 for view in matrices.step.views
             }
             for row, totals in enumerate(rows):
-                places = {
-                    view: (starts[row], view.strides[-1]) for view, starts in addresses.items()
-                }
+                places = {view: (each[row], view.strides[-1]) for view, each in addresses.items()}
                 self.ending.finish(totals, number, places.__getitem__)
 
         if operations(matrices.step.value) < LONG_EPILOGUE or len(sums) == 1:

@@ -5,7 +5,8 @@ from typing import TypeAlias
 
 from ulna.backends.cpu.function import at_most, offset
 from ulna.backends.cpu.kernel import Kernel
-from ulna.backends.cpu.vectors import Index, Pointer, Vector
+from ulna.backends.cpu.pointers import Pointer
+from ulna.backends.cpu.vectors import Index, Vector
 from ulna.graph import Shape
 from ulna.lower.expression import Expression, limits
 from ulna.lower.numbers import INT16
@@ -14,6 +15,8 @@ from ulna.lower.views import View
 
 #: Gives the address of a view's entry for the first lane, and the stride from lane to lane.
 Locator: TypeAlias = Callable[[View], tuple[Pointer, int]]
+
+_AS_IN_C = "fabs", "sqrt", "floor", "ceil", "rint", "copysign", "sin", "cos", "pow", "atan2", "exp"
 
 
 def locator(kernel: Kernel, shape: Shape, coordinates: Sequence[Index], axis: int = -1) -> Locator:
@@ -68,9 +71,8 @@ def evaluate(
         if part.kind == "total":
             assert total is not None
             return total.cast(part.dtype)
-        width = max(
-            [value(each).lanes for each in part.arguments if each.kind != "constant"], default=1
-        )
+        varying = [value(each) for each in part.arguments if each.kind != "constant"]
+        width = max((each.lanes for each in varying), default=1)
         arguments = [value(each, width) for each in part.arguments]
         if part.view:
             found = _look_up(kernel, part.view, *arguments)
@@ -113,9 +115,7 @@ def _operate(kernel: Kernel, part: Expression, x: Vector, *others: Vector) -> Ve
             return x.select(*others)
         case "multiply_add":
             return x.standard("fmuladd", *others)
-        case "fabs" | "sqrt" | "floor" | "ceil" | "rint" | "copysign":
-            return x.standard(part.kind, *others)
-        case "sin" | "cos" | "pow" | "atan2" | "exp":
+        case kind if kind in _AS_IN_C:
             return x.standard(part.kind, *others)
     return combine(part.kind, x, *others)
 

@@ -40,9 +40,8 @@ def emit_map(kernel: Kernel, step: Step) -> None:
     count = -(-size // lanes)
     if count * cost > SHORT_AXIS * 8 or count > SHORT_AXIS:
         with kernel.work((*outer, count)) as (*row, piece):
-            finish(
-                kernel, step, lanes, locator(kernel, shape, [*row, overlapped(piece, lanes, size)])
-            )
+            place = [*row, overlapped(piece, lanes, size)]
+            finish(kernel, step, lanes, locator(kernel, shape, place))
         return
     with kernel.work(outer) as row:
         for start in range(0, size, lanes):
@@ -74,12 +73,8 @@ def _emit_transposing(kernel: Kernel, step: Step, shape: Shape, axis: int) -> No
     block = [lanes if other == axis else 1 for other in range(len(shape) - 1)] + [count]
     with kernel.work([-(-size // side) for size, side in zip(shape, block, strict=True)]) as grid:
         *corner, last = map(overlapped, grid, block, shape)
-        columns = [
-            evaluate(
-                kernel, step.value, lanes, locator(kernel, shape, [*corner, last + column], axis)
-            ).splat(lanes)
-            for column in range(count)
-        ]
+        locators = (locator(kernel, shape, [*corner, last + each], axis) for each in range(count))
+        columns = [evaluate(kernel, step.value, lanes, locate).splat(lanes) for locate in locators]
         address, stride = locator(kernel, shape, [*corner, last], axis)(step.out)
         whole = _interleaved(columns)
         for row, entries in enumerate([whole] if stride == count else whole.split(count)):

@@ -8,7 +8,8 @@ import numpy as np
 
 from ulna.backends.cpu.function import offset, unravel
 from ulna.backends.cpu.kernel import Kernel
-from ulna.backends.cpu.vectors import Index, Pointer
+from ulna.backends.cpu.pointers import Pointer
+from ulna.backends.cpu.vectors import Index
 from ulna.graph import Array, Shape
 from ulna.lower.primitives import Contraction, Step
 from ulna.lower.views import View, merge_axes, merged_shape
@@ -54,10 +55,8 @@ class Matrices:
     @property
     def weights(self) -> View:
         """`[*batch, columns, *summed]`, with the summed axes as the core has them."""
-        rank = len(self.step.out.shape)
-        return self.core.weights.pick(
-            [*self.batch_axes, *range(rank - 1, len(self.core.weights.shape))]
-        )
+        weights, columns = self.core.weights, len(self.step.out.shape) - 1
+        return weights.pick([*self.batch_axes, *range(columns, len(weights.shape))])
 
     @property
     def constant_weights(self) -> Array | None:

@@ -11,9 +11,11 @@ from ulna.backends.cpu.function import offset
 from ulna.backends.cpu.kernel import Kernel
 from ulna.backends.cpu.kernels.columns import Panels
 from ulna.backends.cpu.kernels.matrices import Matrices
+from ulna.backends.cpu.pointers import Pointer
 from ulna.backends.cpu.target import INT8
-from ulna.backends.cpu.vectors import Index, Pointer, Vector, join
+from ulna.backends.cpu.vectors import Index, Vector, join
 from ulna.graph import Array, DType
+from ulna.lower.views import dense_strides
 
 
 def byte_offset(weights: Array) -> int | None:
@@ -89,14 +91,13 @@ def pack_now(
     depth, width = panels.dot.depth, panels.width
     order = [column + entry * width for column in panels.order for entry in range(depth)]
     steps, columns = -(-length // depth), min(width, matrices.columns)
+    step_strides = dense_strides((*runs, steps))
 
     def pack_step(run: Sequence[Index], step: Index, count: int) -> None:
         first = origin + offset([*run, step * depth], along)
         lines = [(first + entry * along[-1]).load(columns, across) for entry in range(count)]
         group = join([line.splat(columns).resize(width) for line in lines]).resize(depth * width)
-        place = offset(
-            [*run, step], [math.prod([*runs, steps][axis + 1 :]) for axis in range(len(runs) + 1)]
-        )
+        place = offset([*run, step], step_strides)
         (room + place * (depth * width)).store(group.shuffle(order).cast(room.dtype))
 
     for run in kernel.every(runs):

@@ -2,8 +2,10 @@
 
 import math
 
+from ulna.backends.cpu.function import Variable
 from ulna.backends.cpu.kernel import Kernel
 from ulna.backends.cpu.kernels.evaluation import (
+    Locator,
     combine,
     evaluate,
     finish,
@@ -49,9 +51,7 @@ def _emit_across(
         total = kernel.variable(kernel.number(core.start, core.value.dtype, lanes))
         for index in kernel.every(extents, unroll=9 if math.prod(extents) <= 9 else 1):
             locate = locator(kernel, shape + extents, [*place, *index], len(outer))
-            total.set(
-                combine(core.combine, total.get(), evaluate(kernel, core.value, lanes, locate))
-            )
+            _take_in(kernel, core, total, locate)
         finish(kernel, step, lanes, locator(kernel, shape, place), total.get())
 
 
@@ -68,12 +68,14 @@ def _emit_along(
             total = kernel.variable(kernel.number(core.start, core.value.dtype, lanes))
             for *index, piece in kernel.every((*outer, count)):
                 locate = locator(kernel, shape + extents, [*place, *index, piece * lanes + start])
-                total.set(
-                    combine(core.combine, total.get(), evaluate(kernel, core.value, lanes, locate))
-                )
+                _take_in(kernel, core, total, locate)
             result = combine(core.combine, result, _fold_lanes(core.combine, total.get()))
             start += count * lanes
         finish(kernel, step, 1, locator(kernel, shape, place), result)
+
+
+def _take_in(kernel: Kernel, core: Reduce, total: Variable, locate: Locator) -> None:
+    total.set(combine(core.combine, total.get(), evaluate(kernel, core.value, total.lanes, locate)))
 
 
 def _fold_lanes(operation: str, vector: Vector) -> Vector:

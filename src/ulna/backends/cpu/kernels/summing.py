@@ -12,9 +12,10 @@ from ulna.backends.cpu.kernel import Kernel
 from ulna.backends.cpu.kernels.columns import Panels
 from ulna.backends.cpu.kernels.packing import Packed
 from ulna.backends.cpu.kernels.tiles import steps_per_load
-from ulna.backends.cpu.vectors import Index, Pointer, Vector, join
+from ulna.backends.cpu.pointers import Pointer
+from ulna.backends.cpu.vectors import Index, Vector, join
 from ulna.lower.arena import ALIGNMENT
-from ulna.lower.views import View
+from ulna.lower.views import View, dense_strides
 
 #: The vectors of sums of each row.
 Sums: TypeAlias = list[list[Vector]]
@@ -42,7 +43,7 @@ def sum_tile(
     sums = [[kernel.variable(start) for start in line] for line in first_values]
     size, (*runs, length) = panels.lanes * dot.depth // dot.rows, summed.shape
     steps = panels.steps([length])
-    step_strides = View.dense(dot.weight, (*runs, steps)).strides
+    step_strides = dense_strides((*runs, steps))
 
     def take(run: Sequence[Index], first: Index, count: int, entries: int) -> None:
         """Add `count` steps, for which `entries` of each row are loaded at once."""
@@ -58,12 +59,10 @@ def sum_tile(
 
         def x(step: int, line: int) -> Vector:
             if dot.rows > 1:
-                return join([loaded(line * dot.rows + row) for row in range(dot.rows)]).bitcast(
-                    dot.x
-                )
-            own = range(
-                step * loaded(line).lanes // count, (step + 1) * loaded(line).lanes // count
-            )
+                together = [loaded(line * dot.rows + row) for row in range(dot.rows)]
+                return join(together).bitcast(dot.x)
+            lanes = loaded(line).lanes
+            own = range(step * lanes // count, (step + 1) * lanes // count)
             return loaded(line).shuffle([*own] * (panels.lanes // panels.fold)).bitcast(dot.x)
 
         def weight(step: int, vector: int) -> Vector:
@@ -75,9 +74,8 @@ def sum_tile(
             _accumulate(panels, sums, partial(x, 0), partial(weight, 0))
 
     # Integers may be read past a run's end, as their weights are zero. A float there might be NaN.
-    pieces, rest = divmod(
-        length if dot.total.kind == "f" else steps * panels.depth, group * panels.depth
-    )
+    readable = length if dot.total.kind == "f" else steps * panels.depth
+    pieces, rest = divmod(readable, group * panels.depth)
     unroll = max(UNROLLED_PRODUCTS // (len(sums) * len(sums[0]) * group), 1)
     for run in kernel.every(runs, unroll // -(-steps // group)):
         for piece in kernel.each(pieces, unroll):
@@ -172,12 +170,8 @@ def _load_steps(address: Pointer, count: int, entries: int, panels: Panels, zero
 def _exchange_halves(first: Vector, second: Vector) -> list[Vector]:
     """The low halves of the two, and their high halves. Doing it again undoes it."""
     half = first.lanes // 2
-    return [
-        first.shuffle(
-            [start + side * first.lanes + lane for side in (0, 1) for lane in range(half)], second
-        )
-        for start in (0, half)
-    ]
+    low = [side * first.lanes + lane for side in (0, 1) for lane in range(half)]
+    return [first.shuffle([start + lane for lane in low], second) for start in (0, half)]
 
 
 def _share_rows(sums: Sums, rows: int) -> Sums:

@@ -11,8 +11,9 @@ from ulna.backends.cpu.function import offset
 from ulna.backends.cpu.kernel import Kernel
 from ulna.backends.cpu.kernels.columns import Ending, Panels, word_dot
 from ulna.backends.cpu.kernels.evaluation import locator, operations, overlapped
+from ulna.backends.cpu.pointers import Pointer
 from ulna.backends.cpu.target import Target
-from ulna.backends.cpu.vectors import Index, Pointer, Vector
+from ulna.backends.cpu.vectors import Index, Vector
 from ulna.graph import Array, Shape
 from ulna.lower.numbers import INT32
 from ulna.lower.primitives import Step, Window
@@ -103,9 +104,9 @@ def _panels(target: Target, core: Window, channels: int) -> Panels:
     """One register of floats or of 16-bit codes, which is no wider than the channels need."""
     dot = word_dot(target, core)
     panels, narrower = Panels(target, dot, channels, 1 + (dot.total == INT32)), target.narrowed()
-    return (
-        _panels(narrower, core, channels) if narrower and 2 * channels <= panels.width else panels
-    )
+    if narrower and 2 * channels <= panels.width:
+        return _panels(narrower, core, channels)
+    return panels
 
 
 def _group_taps(count: int, width: int, depth: int) -> list[list[Group]]:
@@ -140,22 +141,12 @@ def _choose_patch(image: _Image, lines: list[list[Group]], panels: Panels) -> tu
         return min(length, min(room, LARGEST_PATCH // products) // rows)
 
     def cycles(patch: tuple[int, int]) -> float:
-        starts = {
-            image.taps[max(line[0])] + row * image.strides[-3]
-            for line in lines
-            for row in range(patch[0])
-        }
-        along = {
-            tap + pixel * image.strides[-2]
-            for tap in image.taps[: image.width]
-            for pixel in range(patch[1])
-        }
-        loads = len(starts) * len(along) + patch[0] * products / 2
-        return (
-            -(-height // patch[0])
-            * -(-length // patch[1])
-            * (math.prod(patch) * products / 2 + loads)
-        )
+        (rows, pixels), (down, across) = patch, image.strides[-3:-1]
+        starts = {image.taps[max(line[0])] + row * down for line in lines for row in range(rows)}
+        along = {tap + at * across for tap in image.taps[: image.width] for at in range(pixels)}
+        loads = len(starts) * len(along) + rows * products / 2
+        count = -(-height // rows) * -(-length // pixels)
+        return count * (rows * pixels * products / 2 + loads)
 
     # Only floats are bound by their loads, which taller patches save.
     heights = range(1, min(height, 3 if panels.dot.depth == 1 else 1) + 1)

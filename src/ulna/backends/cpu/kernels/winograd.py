@@ -1,14 +1,7 @@
-"""3x3 convolutions by Winograd's method, which needs 2.25 or 4 times fewer multiplies.
-
-A patch of the image and each filter are transformed so that the convolution becomes one matrix
-product for each point of the patch. A third transform turns their sums into pixels. With integer
-transforms that gives an exact multiple of the true sum.
-"""
+"""3x3 convolutions by Winograd's method, which needs 2.25 or 4 times fewer multiplies."""
 
 import math
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 
@@ -20,66 +13,29 @@ from ulna.backends.cpu.kernels.evaluation import fitting_lanes, locator, overlap
 from ulna.backends.cpu.kernels.packing import Packed, in_reading_order
 from ulna.backends.cpu.kernels.summing import sum_tile
 from ulna.backends.cpu.kernels.tiles import FEW_ROWS, Tile, choose_tile
+from ulna.backends.cpu.kernels.transforms import (
+    FOUR,
+    TWO,
+    Scheme,
+    both_ways,
+    divided,
+    filters_of,
+    is_sound,
+    transformed_filters,
+)
+from ulna.backends.cpu.pointers import Pointer
 from ulna.backends.cpu.target import Target
-from ulna.backends.cpu.vectors import Index, Pointer, Vector
+from ulna.backends.cpu.vectors import Index, Vector
 from ulna.graph import Array, Shape
 from ulna.lower.arena import ALIGNMENT
 from ulna.lower.numbers import FLOAT32, INT32
 from ulna.lower.primitives import Contraction, Step
 from ulna.lower.views import View
 
-Transform: TypeAlias = Callable[..., Sequence[Vector]]
-
 #: The transformed patches that are worked on together: a part of the second-level cache.
 BLOCK_BYTES = 128 * 1024
 #: Weights past this size are not in a core's own cache, and arrive at so many bytes a cycle.
 CACHED_BYTES, BYTES_PER_CYCLE = 256 * 1024, 8
-
-
-@dataclass(frozen=True)
-class Scheme:
-    """The transforms along one axis, for `size` outputs from `size + 2` inputs."""
-
-    size: int
-    filters: Sequence[Sequence[int]]
-    inputs: Transform
-    outputs: Transform
-    #: The outputs are this many times too large, and the transformed inputs grow by `growth`.
-    gain: int
-    growth: int
-    #: About how many cycles a vector of a patch takes in each of the two transforms.
-    cycles: int
-
-
-def _inputs_of_four(*d: Vector) -> list[Vector]:
-    even, odd, near, far = d[4] - d[2] * 4, d[3] - d[1] * 4, d[4] - d[2], (d[3] - d[1]) * 2
-    first, last = near + (d[0] - d[2]) * 4, d[5] - d[3] - far * 2
-    return [first, even + odd, even - odd, near + far, near - far, last]
-
-
-def _outputs_of_four(*m: Vector) -> list[Vector]:
-    even, odd, far_even, far_odd = m[1] + m[2], m[1] - m[2], m[3] + m[4], (m[3] - m[4]) * 2
-    return [m[0] + even + far_even, odd + far_odd, even + far_even * 4, odd + (far_odd + m[5]) * 4]
-
-
-TWO = Scheme(
-    2,
-    [[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]],
-    lambda *d: [d[0] - d[2], d[1] + d[2], d[2] - d[1], d[1] - d[3]],
-    lambda *m: [m[0] + m[1] + m[2], m[1] - m[2] - m[3]],
-    gain=2,
-    growth=2,
-    cycles=40,
-)
-FOUR = Scheme(
-    4,
-    [[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 6]],
-    _inputs_of_four,
-    _outputs_of_four,
-    gain=24,
-    growth=10,
-    cycles=150,
-)
 
 
 @dataclass(frozen=True)
@@ -104,7 +60,7 @@ def quicker_plan(target: Target, step: Step, core: Contraction, than: float) -> 
     schemes = (TWO, FOUR) if dot.total == INT32 or target.fast_math else (TWO,)
     plans = [plan for scheme in schemes if (plan := _plan(target, step, core, scheme))]
     quicker = sorted((plan for plan in plans if plan.cycles < than), key=lambda plan: plan.cycles)
-    return next((plan for plan in quicker if _is_sound(core, plan.scheme)), None)
+    return next((plan for plan in quicker if is_sound(core, plan.scheme)), None)
 
 
 def _plan(target: Target, step: Step, core: Contraction, scheme: Scheme) -> Plan | None:
@@ -125,49 +81,6 @@ def _plan(target: Target, step: Step, core: Contraction, scheme: Scheme) -> Plan
     return Plan(scheme, tile, grid, -(-tiles // blocks), cycles)
 
 
-def _filters(core: Contraction) -> Array:
-    """`[columns, 3, 3, depth]`."""
-    return np.asarray(core.weights.array[0, 0, 0, 0])
-
-
-def _transformed_filters(core: Contraction, scheme: Scheme) -> Array:
-    """`[points, columns, depth]`. Floats are rid of the gain here, and integers at the end."""
-    both_axes = np.kron(scheme.filters, scheme.filters).astype(np.float64)
-    both_axes /= scheme.gain**2 if core.dtype.kind == "f" else 1
-    filters = _filters(core)
-    taps = np.moveaxis(filters, 0, 2).reshape(9, -1)
-    return np.asarray((both_axes @ taps).reshape(-1, len(filters), filters.shape[-1]))
-
-
-def _is_sound(core: Contraction, scheme: Scheme) -> bool:
-    """Whether the operands fit in 16 bits, and the sums can be told from wrapped multiples."""
-    filters = _filters(core)
-    if core.dtype.kind == "f":
-        return bool(np.isfinite(filters).all())
-    largest_sum = int(np.abs(filters.astype(np.int32)).sum((1, 2, 3)).max()) * core.largest
-    return (
-        core.largest * scheme.growth**2 < 2**15
-        and largest_sum < 2 ** (31 - _twos(scheme.gain**2))
-        and np.abs(_transformed_filters(core, scheme)).max() < 2**15
-    )
-
-
-def _twos(number: int) -> int:
-    return (number & -number).bit_length() - 1
-
-
-def _divided(total: Vector, gain: int) -> Vector:
-    """An exact multiple, though it has wrapped, divided: odd numbers have inverses mod 2^32."""
-    inverse = pow(gain >> _twos(gain), -1, 2**32)
-    return (total * int(np.uint32(inverse).view(INT32))).apply("shift_right", _twos(gain))
-
-
-def _both_ways(transform: Transform, load: Callable[[int, int], Vector], side: int) -> list[Vector]:
-    """A square of vectors transformed down and then across, in row-major order."""
-    columns = [transform(*(load(row, column) for row in range(side))) for column in range(side)]
-    return [vector for row in zip(*columns, strict=True) for vector in transform(*row)]
-
-
 def emit(kernel: Kernel, step: Step, core: Contraction, plan: Plan) -> None:
     _Winograd(kernel, step, core, plan).emit()
 
@@ -181,7 +94,7 @@ class _Winograd:
         dot, depth, self.points = panels.dot, core.x.shape[-1], side * side
 
         def packed() -> Array:
-            filters = _transformed_filters(core, plan.scheme).astype(dot.weight)
+            filters = transformed_filters(core, plan.scheme).astype(dot.weight)
             return in_reading_order(filters, [depth], panels).swapaxes(0, 1)
 
         source, recipe = core.weights.pick(range(-4, 0)), ("winograd", plan.scheme.size, panels)
@@ -190,16 +103,15 @@ class _Winograd:
         def per_column(values: Array) -> Array:
             return np.asarray(np.broadcast_to(values, step.out.shape[-2:])[0])
 
-        self.ending = Ending(kernel, step, core, panels, per_column, _filters(core))
+        self.ending = Ending(kernel, step, core, panels, per_column, filters_of(core))
         # The padding keeps the rows of a tile out of each other's sets in the cache.
         self.per_block = plan.per_block * plan.tile.rows
         self.input_stride = self.points * depth + ALIGNMENT // dot.x.itemsize
         self.sum_stride = self.points * panels.width + ALIGNMENT // dot.total.itemsize
         self.inputs = kernel.scratch(dot.x, self.per_block * self.input_stride)
         self.sums = kernel.scratch(dot.total, self.per_block * self.sum_stride)
-        kernel.setup_cycles = (
-            self.per_block * depth / kernel.target.lanes(dot.x) * plan.scheme.cycles
-        )
+        vectors = self.per_block * depth / kernel.target.lanes(dot.x)
+        kernel.setup_cycles = vectors * plan.scheme.cycles
 
     def emit(self) -> None:
         kernel, patches, height = self.kernel, math.prod(self.plan.grid), self.plan.tile.rows
@@ -210,9 +122,8 @@ class _Winograd:
             tiles = (count + height - 1) // height
             # Spare rows repeat the last patch, as stale numbers may be slow to multiply.
             with kernel.loop(0, tiles * height) as row:
-                self._transform_patch(
-                    at_most(start + row, patches - 1), self.inputs + row * self.input_stride
-                )
+                patch = at_most(start + row, patches - 1)
+                self._transform_patch(patch, self.inputs + row * self.input_stride)
             with kernel.loop(first, last) as panel:
                 with kernel.loop(0, self.points) as point, kernel.loop(0, tiles) as tile:
                     self._multiply(panel, point, tile * height)
@@ -236,7 +147,7 @@ class _Winograd:
             def load(*pixel: int) -> Vector:
                 return (source + offset(pixel, x.strides[1:])).load(lanes).cast(room.dtype)
 
-            for point, vector in enumerate(_both_ways(self.plan.scheme.inputs, load, self.side)):
+            for point, vector in enumerate(both_ways(self.plan.scheme.inputs, load, self.side)):
                 (target + point * depth).store(vector)
 
     def _multiply(self, panel: Index, point: Index, first_row: Index) -> None:
@@ -266,10 +177,9 @@ class _Winograd:
             def load(row: int, column: int) -> Vector:
                 return (own + (row * self.side + column) * panels.width).load(panels.lanes)
 
-            for pixel, total in enumerate(_both_ways(scheme.outputs, load, self.side)):
-                (own + pixel * panels.width).store(
-                    _divided(total, scheme.gain**2) if is_exact else total
-                )
+            for pixel, total in enumerate(both_ways(scheme.outputs, load, self.side)):
+                place = own + pixel * panels.width
+                place.store(divided(total, scheme.gain**2) if is_exact else total)
         places, (image, *corner) = self._corner(patch)
         # Overlapping patches would round a pixel differently, so only the first gives it.
         skipped = [
@@ -281,8 +191,7 @@ class _Winograd:
             kernel.loop(skipped[1], scheme.size) as across,
         ):
             totals = panels.load(sums + (down * scheme.size + across) * panels.width)
-            biased = [
-                total + bias for total, bias in zip(totals, self.ending.biases(panel), strict=True)
-            ]
+            biases = self.ending.biases(panel)
+            biased = [total + bias for total, bias in zip(totals, biases, strict=True)]
             pixel_at = [image, corner[0] + down, corner[1] + across, 0, panels.start(panel)]
             self.ending.finish(biased, panel, locator(kernel, shape, pixel_at))

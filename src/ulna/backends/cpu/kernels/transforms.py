@@ -1,0 +1,108 @@
+"""The arithmetic of Winograd's method, and the proof of when it is exact.
+
+A patch of the image and each filter are transformed so that the convolution becomes one matrix
+product for each point of the patch. A third transform turns their sums into pixels. With integer
+transforms that gives an exact multiple of the true sum.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from ulna.backends.cpu.vectors import Vector
+from ulna.graph import Array
+from ulna.lower.numbers import INT32
+from ulna.lower.primitives import Contraction
+
+Transform: TypeAlias = Callable[..., Sequence[Vector]]
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """The transforms along one axis, for `size` outputs from `size + 2` inputs."""
+
+    size: int
+    filters: Sequence[Sequence[int]]
+    inputs: Transform
+    outputs: Transform
+    #: The outputs are this many times too large, and the transformed inputs grow by `growth`.
+    gain: int
+    growth: int
+    #: About how many cycles a vector of a patch takes in each of the two transforms.
+    cycles: int
+
+
+def _inputs_of_four(*d: Vector) -> list[Vector]:
+    even, odd, near, far = d[4] - d[2] * 4, d[3] - d[1] * 4, d[4] - d[2], (d[3] - d[1]) * 2
+    first, last = near + (d[0] - d[2]) * 4, d[5] - d[3] - far * 2
+    return [first, even + odd, even - odd, near + far, near - far, last]
+
+
+def _outputs_of_four(*m: Vector) -> list[Vector]:
+    even, odd, far_even, far_odd = m[1] + m[2], m[1] - m[2], m[3] + m[4], (m[3] - m[4]) * 2
+    return [m[0] + even + far_even, odd + far_odd, even + far_even * 4, odd + (far_odd + m[5]) * 4]
+
+
+TWO = Scheme(
+    2,
+    [[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]],
+    lambda *d: [d[0] - d[2], d[1] + d[2], d[2] - d[1], d[1] - d[3]],
+    lambda *m: [m[0] + m[1] + m[2], m[1] - m[2] - m[3]],
+    gain=2,
+    growth=2,
+    cycles=40,
+)
+FOUR = Scheme(
+    4,
+    [[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 6]],
+    _inputs_of_four,
+    _outputs_of_four,
+    gain=24,
+    growth=10,
+    cycles=150,
+)
+
+
+def filters_of(core: Contraction) -> Array:
+    """`[columns, 3, 3, depth]`."""
+    return np.asarray(core.weights.array[0, 0, 0, 0])
+
+
+def transformed_filters(core: Contraction, scheme: Scheme) -> Array:
+    """`[points, columns, depth]`. Floats are rid of the gain here, and integers at the end."""
+    both_axes = np.kron(scheme.filters, scheme.filters).astype(np.float64)
+    both_axes /= scheme.gain**2 if core.dtype.kind == "f" else 1
+    filters = filters_of(core)
+    taps = np.moveaxis(filters, 0, 2).reshape(9, -1)
+    return np.asarray((both_axes @ taps).reshape(-1, len(filters), filters.shape[-1]))
+
+
+def is_sound(core: Contraction, scheme: Scheme) -> bool:
+    """Whether the operands fit in 16 bits, and the sums can be told from wrapped multiples."""
+    filters = filters_of(core)
+    if core.dtype.kind == "f":
+        return bool(np.isfinite(filters).all())
+    largest_sum = int(np.abs(filters.astype(np.int32)).sum((1, 2, 3)).max()) * core.largest
+    return (
+        core.largest * scheme.growth**2 < 2**15
+        and largest_sum < 2 ** (31 - _twos(scheme.gain**2))
+        and np.abs(transformed_filters(core, scheme)).max() < 2**15
+    )
+
+
+def _twos(number: int) -> int:
+    return (number & -number).bit_length() - 1
+
+
+def divided(total: Vector, gain: int) -> Vector:
+    """An exact multiple, though it has wrapped, divided: odd numbers have inverses mod 2^32."""
+    inverse = pow(gain >> _twos(gain), -1, 2**32)
+    return (total * int(np.uint32(inverse).view(INT32))).apply("shift_right", _twos(gain))
+
+
+def both_ways(transform: Transform, load: Callable[[int, int], Vector], side: int) -> list[Vector]:
+    """A square of vectors transformed down and then across, in row-major order."""
+    columns = [transform(*(load(row, column) for row in range(side))) for column in range(side)]
+    return [vector for row in zip(*columns, strict=True) for vector in transform(*row)]
