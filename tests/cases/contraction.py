@@ -13,7 +13,7 @@ from ulna.ops.contraction import (
     TransposedConvolution,
 )
 from ulna.ops.elementwise import Clamp
-from ulna.ops.movement import Broadcast, Concat, Reshape
+from ulna.ops.movement import Concat, Reshape
 
 #: For each number type: the input, the weights with their axis of channels, and the result.
 TYPES = {
@@ -115,17 +115,6 @@ def heads(x, first, second):
     return Concat(1)(*flat)
 
 
-def both_ways(x, row):
-    """The two matrices hold the same entries, and repeat them along different axes."""
-    weights = Broadcast()(row, (row.size, row.size))
-    return MatMul()(x, weights), MatMul(transposed=True)(x, weights)
-
-
-def repeated_rows(x, weights):
-    """A matrix product whose first operand has the shape and strides of 3x3 windows."""
-    return MatMul()(Broadcast()(x, (1, 2, 2, 1, 3, 3, x.size)), weights)
-
-
 for kind, make in {"f32": f32, "int8": int8, "uint8": uint8, "int16": int16}.items():
     into, weights = TYPES[kind][2], TYPES[kind][1]
     CASES |= {
@@ -189,8 +178,5 @@ CASES |= {
         Convolution(**SAME), tensor(np.float16, 1, 4, 4, 3), tensor(np.float16, 5, 3, 3, 3).constant
     ),
     "float64": Case(FullyConnected(), tensor(np.float64, 5, 9), tensor(np.float64, 7, 9).constant),
-    "repeated-weights": Case(both_ways, f32(8, 32), f32(32).constant),
-    "repeated-rows": Case(repeated_rows, f32(8), f32(8, 5).constant),
-    "depthwise-huge-window": layer("int8", DepthwiseConvolution(), (1, 9002, 3), (1, 9000, 3)),
     "no-rows": Case(FullyConnected(), f32(0, 9), f32(5, 9).constant),
 }

@@ -6,9 +6,12 @@ from hypothesis import strategies as st
 
 import ulna
 from cases.contraction import TYPES, layer
+from support.case import Case
 from support.cpu import reference
 from support.numbers import assert_matches
-from ulna.ops.contraction import Convolution, DepthwiseConvolution
+from support.tensors import f32
+from ulna.ops.contraction import Convolution, DepthwiseConvolution, MatMul
+from ulna.ops.movement import Broadcast
 
 
 def pair(least, most):
@@ -35,3 +38,12 @@ def test_convolution(kind, is_depthwise, image, channels, window, strides, dilat
     one, three = (ulna.compile(graph, ["CpuAcc"], threads=count).run(*inputs) for count in (1, 3))
     assert_matches(one, reference(graph, inputs))
     np.testing.assert_array_equal(one[0], three[0])
+
+
+def test_a_matrix_product_with_the_shape_and_strides_of_windows_is_no_convolution():
+    def product(x, weights):
+        return MatMul()(Broadcast()(x, (1, 2, 2, 1, 3, 3, x.size)), weights)
+
+    graph, inputs = Case(product, f32(8), f32(8, 5).constant).build()
+    got = ulna.compile(graph, ["CpuAcc"], optimize=False).run(*inputs)
+    assert_matches(got, reference(graph, inputs))
