@@ -11,6 +11,7 @@ from PIL import Image
 import ulna
 from support import needs
 from support.litert import interpreter
+from support.runtime import Picky
 from support.saving import in_litert
 from ulna.cli import main
 from ulna.formats.tflite.writer import write
@@ -172,6 +173,13 @@ def test_bad_input_is_named(samples, options, message):
         ulna.quantize(model(), samples, **options)
 
 
+def test_everything_runs_on_the_chosen_backend():
+    backend = Picky()
+    ulna.quantize(model(), IMAGES, backends=[backend], threads=3, report=lambda _: None)
+    # For the ranges, the two models and the layers' errors.
+    assert [options.threads for _, options in backend.compiled] == [3] * 4
+
+
 def test_an_integer_model_is_refused():
     graph = ulna.read(needs.ROOT / "examples" / "digits" / "digits_int8.tflite")
     with pytest.raises(ulna.ModelError, match="no layer of the model can be quantised"):
@@ -201,7 +209,7 @@ def test_the_command_on_a_folder_and_on_an_archive(command, tmp_path):
     assert ulna.read("q.tflite").inputs[0].quantization == ulna.Quantization(0.01, -77)
     np.savez("all.npz", IMAGES)
     _, out, _ = command(
-        "quantize m.tflite --samples all.npz --range image=-2,0.55 -o q.tflite --json"
+        "quantize m.tflite --samples all.npz --range image=-2,0.55 --threads 1 -o q.tflite --json"
     )
     assert STEM in [row["layer"] for row in json.loads(out)["layers"]]
     assert ulna.read("q.tflite").inputs[0].quantization == ulna.Quantization(0.01, 72)

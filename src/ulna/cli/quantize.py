@@ -67,6 +67,8 @@ def quantize(
     ] = None,
     mean: Mean = None,
     std: Std = None,
+    backends: options.Backends = options.DEFAULT_BACKENDS,
+    threads: options.Threads = None,
     shape: options.Shapes = None,
     outputs: options.Outputs = None,
     signature: options.Signature = None,
@@ -97,6 +99,8 @@ def quantize(
         ranges=dict(map(_range, ranges or ())),
         progress=bool(samples),
         report=reports.append,
+        backends=backends,
+        threads=threads,
     )
     save(result, target)
     note_closed_axes(graph, target)

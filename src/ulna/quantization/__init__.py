@@ -1,9 +1,11 @@
 """Makes a float model an integer one, following TFLite's quantisation specification."""
 
 import itertools
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
+from ulna.backends import Backend, registry
 from ulna.formats.tflite.arranging import arrange, reopen, stored_shape
 from ulna.formats.tflite.signatures import named_like
 from ulna.graph import Graph, InputError, ModelError, Node, Value, suggest
@@ -13,6 +15,7 @@ from ulna.quantization.integers import to_integers
 from ulna.quantization.parameters import SCHEMES, Scheme
 from ulna.quantization.report import LayerError, Report, measure
 from ulna.quantization.weights import to_narrow_weights
+from ulna.runtime.network import compile
 
 __all__ = ["LayerError", "Report", "quantize"]
 
@@ -33,6 +36,8 @@ def quantize(
     ranges: Mapping[str, tuple[float, float]] | None = None,
     progress: bool = False,
     report: Callable[[Report], object] | None = None,
+    backends: str | Sequence[str | Backend] = registry.DEFAULT,
+    threads: int | None = None,
 ) -> Graph:
     """A smaller version of a float model, for `ulna.compile` and `ulna.save`.
 
@@ -48,6 +53,8 @@ def quantize(
         ranges: `(low, high)` by a tensor's or a layer's name, in place of what the samples show.
         progress: Show a progress bar on stderr.
         report: Is called with the sizes, the speeds, the errors and the layers that stay float.
+        backends: Where the samples run, and the report's times are taken.
+        threads: On how many threads.
     """
     if not isinstance(graph, Graph):
         raise ModelError(f"quantize takes a graph, not {type(graph).__name__}", "use ulna.read")
@@ -64,6 +71,7 @@ def quantize(
     def is_unwanted(node: Node) -> bool:
         return any({layer.name, layer.op} & unwanted for layer in node.layers)
 
+    build = partial(compile, backends=registry.choose(backends), threads=threads)
     calibrates = chosen.activations is not None
     with feeding.tracked(() if samples is None else samples, progress and calibrates) as fed:
         runs = feeding.runs(graph, fed)
@@ -75,7 +83,9 @@ def quantize(
         floats = arrange(graph, list(shapes))
         given = {_tensor(floats, name): _range(name, ends) for name, ends in (ranges or {}).items()}
         if calibrates:
-            seen = calibrate(floats, itertools.chain(first, runs), method, percentile, chosen)
+            seen = calibrate(
+                floats, itertools.chain(first, runs), method, percentile, chosen, build
+            )
             conversion = to_integers(floats, chosen, seen, given, is_unwanted, float_io)
         else:
             conversion = to_narrow_weights(floats, chosen, is_unwanted)
@@ -84,7 +94,7 @@ def quantize(
         raise ModelError(f"no layer of the model can be quantised ({causes})", "use a float model")
     result = named_like(reopen(conversion.graph, graph), graph)
     if report:
-        report(measure(floats, result, conversion, first))
+        report(measure(floats, result, conversion, first, build))
     return result
 
 

@@ -1,7 +1,7 @@
 """Finds the range of each float tensor, in one pass over the samples and in bounded memory."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -10,7 +10,7 @@ import numpy as np
 from ulna.graph import FLOAT32, Array, Graph, InputError, Value
 from ulna.ops.reduction import Softmax
 from ulna.quantization.parameters import Scheme
-from ulna.runtime.network import compile
+from ulna.runtime.network import Network
 
 Range: TypeAlias = tuple[float, float]
 
@@ -41,7 +41,12 @@ def activations(graph: Graph) -> list[Value]:
 
 
 def calibrate(
-    graph: Graph, runs: Iterable[Sequence[Array]], method: str, percentile: float, scheme: Scheme
+    graph: Graph,
+    runs: Iterable[Sequence[Array]],
+    method: str,
+    percentile: float,
+    scheme: Scheme,
+    compile: Callable[[Graph], Network],
 ) -> dict[Value, Seen]:
     # The extremes of scores are the answer, and no outliers.
     scores = {node.inputs[0] for node in graph.nodes if isinstance(node.op, Softmax)}

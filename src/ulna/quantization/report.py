@@ -1,6 +1,6 @@
 """Measures what quantising gained and lost."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from time import perf_counter
 
@@ -13,7 +13,7 @@ from ulna.ops.interpreter import evaluate_node, holding
 from ulna.ops.movement import Movement
 from ulna.ops.rounding import store
 from ulna.quantization.conversion import Conversion, Step
-from ulna.runtime.network import Network, compile
+from ulna.runtime.network import Network
 
 _SECONDS, _FEWEST_RUNS = 0.2, 3
 
@@ -43,7 +43,7 @@ class Report:
 
     #: As TFLite files, or `None` where that format cannot hold the model.
     bytes: tuple[int | None, int | None]
-    #: The least time of a run on the default backends.
+    #: The least time of a run.
     milliseconds: tuple[float, float]
     #: The relative L2 error of each of the model's outputs, if there were samples.
     outputs: dict[str, float]
@@ -57,6 +57,7 @@ def measure(
     result: Graph,
     conversion: Conversion,
     runs: Sequence[Sequence[Array]],
+    compile: Callable[[Graph], Network],
 ) -> Report:
     """`floats` is the graph that was converted, and `runs` are inputs for it."""
     before, after = compile(floats), compile(result)
@@ -68,7 +69,8 @@ def measure(
             outputs[value.name].append(squares)
     timed = runs[0] if runs else [np.zeros(value.shape, value.dtype) for value in floats.inputs]
     worst: dict[tuple[str, str], LayerError] = {}
-    for row in sorted(_layer_errors(floats, conversion.steps, runs), key=lambda row: -row.error):
+    errors = _layer_errors(floats, conversion.steps, runs, compile)
+    for row in sorted(errors, key=lambda row: -row.error):
         worst.setdefault((row.layer, row.op), row)
     kept = (FloatLayer(*_names(node), reason) for node, reason in conversion.kept.items())
     return Report(
@@ -81,7 +83,10 @@ def measure(
 
 
 def _layer_errors(
-    floats: Graph, steps: Sequence[Step], runs: Sequence[Sequence[Array]]
+    floats: Graph,
+    steps: Sequence[Step],
+    runs: Sequence[Sequence[Array]],
+    compile: Callable[[Graph], Network],
 ) -> Iterator[LayerError]:
     outer = set(floats.nodes if runs else ())  # A loop's body has tensors for each of its trips.
     steps = [step for step in steps if not isinstance(step.old.op, Movement | Clamp)]
