@@ -6,21 +6,27 @@ network = ulna.load("model.tflite")
 (scores,) = network.run(image)
 """
 
+import os
+from collections.abc import Mapping, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ulna.formats import Source, read, save
+from ulna import formats
+from ulna.formats import Source, read
 from ulna.graph import (
     BackendError,
     Error,
     Graph,
     InputError,
+    LimitError,
     ModelError,
     Quantization,
     TensorInfo,
     UnsupportedError,
+    limits,
 )
 from ulna.ops.custom import register_operator
+from ulna.runtime.inputs import with_shapes
 from ulna.runtime.network import Network, compile
 from ulna.runtime.partition import Placement
 
@@ -49,6 +55,7 @@ __all__ = [
     "Error",
     "Graph",
     "InputError",
+    "LimitError",
     "ModelError",
     "Network",
     "Placement",
@@ -57,6 +64,7 @@ __all__ = [
     "UnsupportedError",
     "compare",
     "compile",
+    "limits",
     "load",
     "profile",
     "quantize",
@@ -69,3 +77,14 @@ __all__ = [
 def load(source: Source, *backends: Any, sha256: str | None = None, **options: Any) -> Network:
     """`read` a model from a path or from bytes, then `compile` it with these arguments."""
     return compile(read(source, sha256=sha256), *backends, **options)
+
+
+def save(
+    graph: Graph, path: str | os.PathLike[str], *, shapes: Mapping[str, Sequence[int]] | None = None
+) -> None:
+    """Write a graph as a `.tflite` or an `.armnn` file, as the path's suffix says.
+
+    `shapes` gives input shapes by name in place of the model's, which closes their open axes.
+    Raises `UnsupportedError` for all that the format cannot hold, before anything is written.
+    """
+    formats.save(with_shapes(graph, shapes) if shapes and isinstance(graph, Graph) else graph, path)

@@ -1,7 +1,9 @@
 """Files that are damaged, unsupported or in several parts."""
 
+import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -41,6 +43,37 @@ def test_external_data_in_a_hugging_face_cache(tmp_path):
         file.rename(repository / "blobs" / file.stem)
         file.symlink_to(f"../../../blobs/{file.stem}")
     assert_matches(ulna.load(path, "CpuRef").run(X), [X @ WEIGHTS])
+
+
+@pytest.mark.parametrize("location", ["weights.bin", "../weights.bin"])
+def test_external_data_is_fetched_with_the_model(tmp_path, monkeypatch, location):
+    remote, snapshot, asked = tmp_path / "remote", tmp_path / "snapshots/abc123", []
+    save_apart(remote / "onnx", location)
+    (snapshot / "onnx").mkdir(parents=True)
+
+    def download(repository, file, revision):
+        asked.append((repository, file, revision))
+        return shutil.copy(remote / file, snapshot / file)
+
+    monkeypatch.setitem(sys.modules, "huggingface_hub", SimpleNamespace(hf_hub_download=download))
+    if location == "weights.bin":
+        network = ulna.load("hf://owner/name/onnx/model.onnx", "CpuRef")
+        assert_matches(network.run(X), [X @ WEIGHTS])
+        assert asked.pop() == ("owner/name", "onnx/weights.bin", "abc123")
+    else:
+        with pytest.raises(ulna.ModelError, match="outside the model's folder"):
+            ulna.read("hf://owner/name/onnx/model.onnx")
+    assert asked == [("owner/name", "onnx/model.onnx", None)]
+
+
+@pytest.mark.parametrize("suffix", [".tflite", ".armnn"])
+def test_open_axes_are_closed_on_saving(tmp_path, suffix):
+    text = "(float[2,T,4] x) => (y) { y = MatMul (x, w) }"
+    graph, path = ulna.read(model(text, w=WEIGHTS).SerializeToString()), tmp_path / f"m{suffix}"
+    with pytest.raises(ulna.InputError, match="cannot take that shape"):
+        ulna.save(graph, path, shapes={"x": (2, 3, 5)})
+    ulna.save(graph, path, shapes={"x": (2, 3, 4)})
+    assert_matches(ulna.load(path, "CpuRef").run(x := floats(2, 3, 4)), [x @ WEIGHTS])
 
 
 @pytest.mark.parametrize("way", ["relative", "absolute", "link"])
@@ -92,6 +125,7 @@ def test_opsets_with_other_meanings_are_refused(opset):
         ("y = Add (x, w)", "do not broadcast"),
         ("y = Concat (x, x)", "Concat 'y'"),
         ('y = Softmax <axis="last"> (x)', "no such 'axis'"),
+        ('y = local.F (x) } <domain: "local"> F (a) => (b) { c = Relu (a)', "gives the tensor 'b'"),
         ("y = Gemm (x)", "Gemm 'y'"),
         ("y, z = Relu (x)", "no 2 outputs"),
         ('y = local.Again (x) } <domain: "local"> Again (a) => (b) { b = local.Again (a)', "Again"),

@@ -8,7 +8,6 @@ from support.litert import File, assert_agrees, interpreter, invoke, options
 from support.numbers import assert_matches
 from support.saving import assert_same_when_rewritten, rewritten
 from support.tensors import f32, given, i32, tensor
-from ulna.ops import control
 from ulna.rewrite import prepare
 
 X, BOOL = f32(2, 3), tensor(bool)
@@ -79,9 +78,9 @@ def test_while(limit, body, becomes):
 
 
 def test_an_endless_loop_is_stopped(monkeypatch):
-    monkeypatch.setattr(control, "MOST_TRIPS", 50)
+    monkeypatch.setattr(ulna.limits, "loop_trips", 50)
     file = loop(given(1), squash, step=0)
-    with pytest.raises(ulna.InputError, match=r"WHILE 't0'.*has not ended after 50 trips"):
+    with pytest.raises(ulna.LimitError, match=r"WHILE 't0'.*has not ended.*the limit is 50"):
         ulna.load(file.content()).run(*file.inputs)
 
 

@@ -104,6 +104,20 @@ def test_all_that_is_lacking_is_listed_at_once():
         assert name in str(refusal.value)
 
 
+def test_a_custom_operator_is_not_the_builtin_of_its_name():
+    file = one_operator("Mine", [f32(2)], f32())
+    file.model.operatorCodes[0].customCode = "TANH"
+    with pytest.raises(ulna.UnsupportedError, match="the custom operator TANH"):
+        ulna.read(file.content())
+
+
+def test_another_schema_version_is_refused():
+    file = one_operator("TANH", [f32(2)], f32())
+    file.model.version = 2
+    with pytest.raises(ulna.ModelError, match="schema version 2, not 3"):
+        ulna.read(file.content())
+
+
 def test_a_negative_index_does_not_wrap():
     file = one_operator("ADD", [f32(2), f32(2)], f32(2))
     file.graph.operators[0].inputs[1] = -2

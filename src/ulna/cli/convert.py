@@ -9,8 +9,8 @@ from typer import Argument
 from ulna.cli import options
 from ulna.cli.screen import note, say, show_bytes
 from ulna.formats import read, save
-from ulna.graph import Graph, InputError, ModelError, Value, show_shape
-from ulna.rewrite.driver import rewrite
+from ulna.graph import Graph, show_shape
+from ulna.runtime import inputs
 
 
 def convert(
@@ -33,19 +33,7 @@ def convert(
 def with_shapes(graph: Graph, texts: Sequence[str] | None) -> Graph:
     """The graph with the input shapes that `--shape` gives."""
     shapes = options.compile_arguments(graph, options.DEFAULT_BACKENDS, None, texts, None)["shapes"]
-    inputs = {
-        value: Value(value.element, shapes[value.name], name=value.name)
-        for value in graph.inputs
-        if value.name in shapes
-    }
-    if not inputs:
-        return graph
-    try:
-        return rewrite(graph, (), inputs)
-    except ModelError as error:
-        raise InputError(
-            error.cause, "the model cannot take that --shape", error.subject
-        ) from error
+    return inputs.with_shapes(graph, shapes)
 
 
 def note_closed_axes(graph: Graph, saved: Path) -> None:

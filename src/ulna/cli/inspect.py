@@ -17,6 +17,7 @@ from ulna.diagnostics.layers import Work, by_layer, measure, weight_bytes
 from ulna.diagnostics.wording import show_sizes
 from ulna.formats.files import fetch
 from ulna.graph import Graph, InputError, Layer, Quantization, TensorInfo, show_shape
+from ulna.graph.weights import nan_weights
 from ulna.runtime.network import Network
 
 
@@ -72,7 +73,7 @@ def _tensor(info: TensorInfo) -> dict[str, object]:
 def _layers(
     graph: Graph, work: Mapping[Layer, Work] | None, network: Network
 ) -> list[dict[str, Any]]:
-    stored = by_layer(graph)
+    stored, nans = by_layer(graph), nan_weights(graph)
     placed = defaultdict(list)
     for record in reversed(network.placement):
         placed[record.layer, record.op].append(record)
@@ -88,6 +89,7 @@ def _layers(
                 "shape": own.shape,
                 "dtype": str(result.dtype),
                 "weight_bytes": weight_bytes(stored[layer]),
+                "nan_weights": nans[layer],
                 "macs": None if work is None else own.macs,
                 "backend": where and where.backend,
                 "refusals": dict(where.refusals) if where else {},
@@ -116,6 +118,9 @@ def _show(report: dict[str, Any]) -> None:
     for (backend, reason), names in refused.items():
         others = f" and {len(names) - 1} more" if len(names) > 1 else ""
         say(f"{backend} does not run '{shorten(names[0])}'{others}: {reason}")
+    for layer in layers:
+        if count := layer["nan_weights"]:
+            say(f"{layer['op']} '{shorten(layer['layer'])}' has NaN in {count:,} of its weights")
     if report["signatures"]:
         say(f"signatures: {', '.join(report['signatures'])}")
     macs = "" if report["macs"] is None else f", {report['macs']:,} MACs"

@@ -5,12 +5,15 @@ has `read(content, folder)`, and its module `writer`, if it has one, has `write(
 """
 
 import os
+import warnings
 from importlib import import_module
 from pathlib import Path
 
 from ulna.formats import armnn, onnx, tflite
 from ulna.formats.files import Source, fetch, write_atomically
 from ulna.graph import Graph, InputError, ModelError, blame
+from ulna.graph.weights import nan_weights
+from ulna.ops.cost import folding
 
 __all__ = ["Source", "read", "save"]
 
@@ -34,12 +37,18 @@ def read(source: Source, *, sha256: str | None = None) -> Graph:
 
     Its format is told by its content, which must have the digest `sha256` if that is given.
     Raises `ModelError` for a file that is missing, damaged or no model, and `UnsupportedError`,
-    naming all of them, for operators or types that Ulna lacks.
+    naming all of them, for operators or types that Ulna lacks. Warns of weights that are NaN.
     """
     if not isinstance(source, Source):
         raise ModelError(f"a model is read from a path or from bytes, not {type(source).__name__}")
-    with blame(source if isinstance(source, str | os.PathLike) else "the model's bytes"):
-        return _parse(*fetch(source, sha256))
+    with blame(source if isinstance(source, str | os.PathLike) else "the model's bytes"), folding():
+        graph = _parse(*fetch(source, sha256))
+    if layers := [f"{repr(layer.op)[1:-1]} {layer.name!r}" for layer in nan_weights(graph)]:
+        others = f" and {len(layers) - 3} more layers" * (len(layers) > 3)
+        warnings.warn(
+            f"there is NaN in the weights of {', '.join(layers[:3])}{others}", stacklevel=2
+        )
+    return graph
 
 
 def save(graph: Graph, path: str | os.PathLike[str]) -> None:

@@ -1,12 +1,15 @@
 """Tensor types, the graph and the errors: the vocabulary of every other package."""
 
+from ulna.graph.bounds import check_table, check_tensor, check_terms, limits, within
 from ulna.graph.errors import (
     BackendError,
     Error,
     InputError,
+    LimitError,
     ModelError,
     UnsupportedError,
     blame,
+    out_of_memory,
     require,
 )
 from ulna.graph.graph import Graph, State, ancestors, attribute, suggest
@@ -39,6 +42,7 @@ __all__ = [
     "Graph",
     "InputError",
     "Layer",
+    "LimitError",
     "ModelError",
     "Node",
     "Op",
@@ -54,8 +58,14 @@ __all__ = [
     "ancestors",
     "attribute",
     "blame",
+    "check_table",
+    "check_tensor",
+    "check_terms",
     "constant",
+    "limits",
+    "out_of_memory",
     "require",
     "show_shape",
     "suggest",
+    "within",
 ]

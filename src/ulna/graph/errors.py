@@ -25,6 +25,10 @@ class ModelError(Error):
     """A file cannot be read, or a graph is inconsistent."""
 
 
+class LimitError(ModelError):
+    """A model asks for more than `ulna.limits` allows, or than the machine's memory holds."""
+
+
 class UnsupportedError(Error):
     """A valid model needs things that Ulna or the chosen backends lack. All are named at once."""
 
@@ -45,6 +49,12 @@ def blame(subject: object) -> Iterator[None]:
     except Error as error:
         error.subject = error.subject or str(subject)
         raise
+    except MemoryError as error:
+        raise out_of_memory(str(subject)) from error
+
+
+def out_of_memory(subject: str = "") -> LimitError:
+    return LimitError("there is not enough memory", "use a smaller model or input", subject)
 
 
 def require(condition: object, cause: str, remedy: str = "") -> None:

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, SupportsIndex, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from ulna.graph.bounds import limits, within
 from ulna.graph.errors import ModelError, require
 from ulna.graph.types import Array, DType, Element, OpenShape, Quantization, Shape, TensorInfo
 
@@ -42,6 +43,8 @@ class Value:
         quantization, shape = self.quantization, self.known_shape
         if shape is None:
             return
+        if len(shape) > limits.rank:
+            within("rank", len(shape), "a tensor has {} axes")
         if shape and min(shape) < 0:
             raise ModelError(f"shape {shape} has a negative size")
         if quantization and quantization.axis is not None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ulna.graph import Element, Value, constant, require
+from ulna.graph import Element, Value, check_terms, constant, require
 from ulna.ops.checks import per_tensor, require_numbers
 from ulna.ops.composite import Composite
 from ulna.ops.contraction import MatMul
@@ -22,6 +22,7 @@ class Adjugate(Composite):
         require(x.rank >= 2 and x.shape[-1] == x.shape[-2], f"{x.shape} holds no square matrices")
         # Faddeev and LeVerrier's recurrence has no pivots, so it suits singular matrices too.
         x = Convert()(x)
+        check_terms(x.shape[-1])
         identity = np.eye(x.shape[-1], dtype=x.dtype)
         result = Broadcast()(identity, x.shape)
         for step in range(1, x.shape[-1]):

@@ -1,5 +1,6 @@
 """Branches and loops over nested graphs, which take whatever shapes they are given."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -9,7 +10,6 @@ from ulna.graph import (
     Array,
     Element,
     Graph,
-    InputError,
     ModelError,
     Op,
     Shape,
@@ -18,12 +18,12 @@ from ulna.graph import (
     Value,
     blame,
     require,
+    within,
 )
 from ulna.ops.interpreter import evaluate_graph, inline
 
-#: How many trips a loop may make in one run, with those of the loops inside it.
-MOST_TRIPS = 100_000
-_trips_left: ContextVar[Iterator[int] | None] = ContextVar("trips_left", default=None)
+#: Counts the trips of the outermost loop that is running, and of those inside it.
+_trips: ContextVar[Iterator[int] | None] = ContextVar("trips", default=None)
 
 
 @dataclass(frozen=True)
@@ -75,16 +75,14 @@ class While(Op):
 
     def evaluate(self, *inputs: Value) -> list[Array]:
         arrays = [value.array for value in inputs]
-        trips = _trips_left.get() or iter(range(MOST_TRIPS))
-        outer = _trips_left.set(trips)
+        trips = _trips.get() or itertools.count(1)
+        outer = _trips.set(trips)
         try:
             while holds(*evaluate_graph(self.condition, arrays)):
-                if next(trips, None) is None:
-                    cause = f"the loop has not ended after {MOST_TRIPS:,} trips"
-                    raise InputError(cause, "check the values that its condition depends on")
+                within("loop_trips", next(trips), "the loop has not ended before trip {}")
                 arrays = evaluate_graph(self.body, arrays)
         finally:
-            _trips_left.reset(outer)
+            _trips.reset(outer)
         return arrays
 
 

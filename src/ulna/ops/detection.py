@@ -9,11 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ulna.graph import FLOAT32, INT32, Array, Element, Op, Shape, Value, require
+from ulna.graph import FLOAT32, INT32, Array, Element, Op, Shape, Value, check_table, require
 from ulna.ops.checks import per_tensor, require_numbers
 
 #: A longer list of results can only come from a damaged model.
-MOST_DETECTIONS = 1 << 24
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -201,4 +200,5 @@ def _real(stored: Array, of: Value) -> Array:
 
 
 def _require_length(count: int) -> None:
-    require(0 <= count <= MOST_DETECTIONS, f"cannot give a list of {count} boxes")
+    require(count >= 0, f"cannot give a list of {count} boxes")
+    check_table(count, 4)

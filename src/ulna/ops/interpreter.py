@@ -6,6 +6,7 @@ import numpy as np
 
 from ulna.graph import Array, Graph, Node, Value, blame
 from ulna.ops.composite import Composite, expand
+from ulna.ops.cost import check_evaluation
 from ulna.ops.rounding import store
 
 
@@ -16,6 +17,7 @@ def evaluate_node(node: Node) -> list[Value]:
     else:
         # Overflow, NaN and infinity are results like any other.
         with blame(node), np.errstate(all="ignore"):
+            check_evaluation(node)
             results = node.op.evaluate(*node.inputs)
             arrays = [
                 store(result, value.element)

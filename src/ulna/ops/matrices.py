@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ulna.graph import Element, Value, constant, require
+from ulna.graph import Element, Value, check_table, constant, require
 from ulna.ops.checks import same_element
 from ulna.ops.composite import Composite
 from ulna.ops.elementwise import Select
@@ -29,6 +29,7 @@ class Diagonal(Composite):
 
     def expand(self, x: Value) -> Value:
         require(x.rank, "needs vectors, not a single number")
+        check_table(x.shape[-1], x.shape[-1])
         return Select()(np.eye(x.shape[-1], dtype=bool), Unsqueeze()(x, -2), zero(x.element))
 
 
@@ -46,5 +47,6 @@ class SetDiagonal(Composite):
         if not x.size:
             return x
         rows, columns = x.shape[-2:]
+        check_table(rows, columns)
         row = Gather(-1)(diagonals, np.arange(columns, dtype=np.int32)[None].clip(max=rows - 1))
         return Select()(np.eye(rows, columns, dtype=bool), row, x)

@@ -9,7 +9,17 @@ from typing import ClassVar
 
 import numpy as np
 
-from ulna.graph import FLOAT32, INT64, Element, Quantization, Shape, Value, constant, require
+from ulna.graph import (
+    FLOAT32,
+    INT64,
+    Element,
+    Quantization,
+    Shape,
+    Value,
+    check_terms,
+    constant,
+    require,
+)
 from ulna.ops import elementwise, reproducible
 from ulna.ops.checks import per_tensor, require_numbers, resolve_axes
 from ulna.ops.composite import Composite
@@ -95,6 +105,7 @@ class LocalResponseNormalization(Normalization):
     def _window_sums(self, x: Value, axis: int) -> Value:
         length = x.shape[axis]
         reach = [min(side, length) for side in ((self.size - 1) // 2, self.size // 2)]
+        check_terms(sum(reach) + 1)
         padded = Pad()(x, [reach if place == axis else (0, 0) for place in range(x.rank)])
         shifts = (slice(start, start + length) for start in range(sum(reach) + 1))
         return functools.reduce(add, (slice_axes(padded, {axis: shift}) for shift in shifts))

@@ -1,12 +1,13 @@
 """Pooling over a sliding window. Padding never contributes a value."""
 
 import functools
+import math
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
-from ulna.graph import Array, Element, Shape, Value, require
+from ulna.graph import Array, Element, Shape, Value, require, within
 from ulna.ops.checks import per_tensor, require_numbers
 from ulna.ops.reduction import lowest
 from ulna.ops.rounding import Sums
@@ -21,6 +22,8 @@ class Pool(Sliding):
 
     def infer(self, x: Value) -> Shape:
         output = self.geometry(x.shape, self.window).output
+        if (taps := math.prod(self.window)) > math.prod(x.shape[1:-1]):
+            within("window", taps, "its window has {} entries, which is more than the image")
         return (x.shape[0], *output, x.shape[-1])
 
 
@@ -55,9 +58,10 @@ class AveragePool(Pool):
         counts = []
         for axis, size in enumerate(x.shape[1:-1]):
             starts = np.arange(geometry.output[axis]) * geometry.strides[axis]
-            taps = np.arange(self.window[axis]) * geometry.dilations[axis]
-            places = starts[:, None] + taps - geometry.padding[axis][0]
-            counts.append(((places >= 0) & (places < size)).sum(axis=1))
+            # How many of each window's taps lie before the image's start, and before its end.
+            edges = geometry.padding[axis][0] + np.array([[0], [size]])
+            before = (-((starts - edges) // geometry.dilations[axis])).clip(0, self.window[axis])
+            counts.append(before[1] - before[0])
         count = np.maximum(functools.reduce(np.multiply.outer, counts), 1)[..., None]
         return np.asarray(x.element.scale() / count.astype(x.element.real.dtype))
 

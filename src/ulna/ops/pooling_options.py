@@ -3,13 +3,11 @@
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-import numpy as np
-
 from ulna.graph import Element, Shape, Value, constant, require
 from ulna.ops.checks import per_tensor
 from ulna.ops.composite import Composite
 from ulna.ops.elementwise import Select, greater
-from ulna.ops.movement import Pad
+from ulna.ops.movement import Broadcast, Pad
 from ulna.ops.normalisation import L2Pool
 from ulna.ops.pooling import AveragePool, MaxPool
 from ulna.ops.sliding import Sliding
@@ -63,7 +61,7 @@ class Pooling(Sliding, Composite):
             return pooled(AveragePool if self.kind == "average" else L2Pool, x)
         if not blind:
             return pooled(MaxPool, x)
-        sees = greater(pooled(MaxPool, constant(np.ones((1, *x.shape[1:-1], 1), np.float32))), 0.0)
+        sees = greater(pooled(MaxPool, Broadcast()(1.0, (1, *x.shape[1:-1], 1))), 0.0)
         return Select()(sees, pooled(MaxPool, x), constant(0, x.element.real.dtype))
 
     @property

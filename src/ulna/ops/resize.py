@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from ulna.graph import FLOAT32, Array, Element, Value, require
+from ulna.graph import FLOAT32, Array, Element, Shape, Value, check_table, require
 from ulna.ops.checks import per_tensor
 from ulna.ops.composite import Composite
 from ulna.ops.elementwise import Convert, add, multiply, round_even, subtract
@@ -34,11 +34,15 @@ class Resize(Composite):
             require(not both, "corners cannot be aligned between half-pixel centres")
         return per_tensor(x)
 
-    def expand(self, x: Value, size: Value) -> Value:
+    def infer(self, x: Value, size: Value) -> Shape:
         require(
             size.size == x.rank - 2 and min(size.integers + x.shape[1:-1], default=0) > 0,
             f"cannot resize an image of shape {x.shape} to {size.integers}",
         )
+        return (x.shape[0], *size.integers, x.shape[-1])
+
+    def expand(self, x: Value, size: Value) -> Value:
+        check_table(sum(self.infer(x, size)[1:-1]))
         axes = list(enumerate(size.integers, 1))[::-1]
         if self.method == "nearest":
             for axis, length in axes:
@@ -60,7 +64,9 @@ class Resize(Composite):
         old = x.shape[axis]
         places = self._places(old, length).astype(np.float64) + self.align_corners / 2
         sources = places.clip(max=old - 1).astype(np.int32)
-        return x if np.array_equal(sources, range(old)) else Gather(axis)(x, sources)
+        return (
+            x if length == old and (sources == np.arange(old)).all() else Gather(axis)(x, sources)
+        )
 
     def _blend(self, x: Value, axis: int, length: int) -> Value:
         last = x.shape[axis] - 1

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ulna.graph import Array, Element, Graph, Op, Shape, Value, require
+from ulna.graph import Array, Element, Graph, Shape, Value, require
+from ulna.ops.cost import Repeating
 from ulna.ops.interpreter import evaluate_graph, inline
 
 
 @dataclass(frozen=True)
-class Scan(Op):
+class Scan(Repeating):
     """Runs `body` once for each index of the first axis of some sequences.
 
     The op takes the first values of `carried` tensors, then `sequences` tensors, then any that
@@ -19,9 +20,11 @@ class Scan(Op):
     carried tensors, then those further results stacked along a new first axis.
     """
 
-    body: Graph
     carried: int
     sequences: int = 1
+
+    def steps(self, *inputs: Value) -> int:
+        return inputs[self.carried].shape[0]
 
     def element(self, *inputs: Value) -> list[Element]:
         given, taken = (

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ulna.graph import Element, Value, constant, require
+from ulna.graph import Element, Value, check_table, constant, require
 from ulna.ops.checks import per_tensor, require_indices, resolve_axes, resolve_axis, same_element
 from ulna.ops.composite import Composite
 from ulna.ops.elementwise import Clamp, Select, add, equal, subtract
@@ -35,6 +35,7 @@ def reshaped(x: Value, *shape: int) -> Value:
 
 def counting(size: int, like: Value, trailing_axes: int = 0) -> Value:
     """0, 1, 2 and so on in the type of `like`, with axes of size 1 after them."""
+    check_table(size)
     return constant(np.arange(size).reshape(size, *[1] * trailing_axes), like.dtype)
 
 

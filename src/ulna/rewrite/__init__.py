@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 
 from ulna.graph import Graph, Shape
+from ulna.ops.cost import folding
 from ulna.rewrite.optimise import EARLY, optimise
 from ulna.rewrite.specialise import expand_composites, specialise
 
 
+@folding()
 def prepare(graph: Graph, shapes: Sequence[Shape], optimize: bool = True) -> Graph:
     """The graph as backends get it: for these input shapes, and of core ops alone."""
     if not optimize:

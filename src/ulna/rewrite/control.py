@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ulna.graph import Array, Graph, Node, Value, ancestors
+from ulna.graph import Array, Graph, Node, Value, ancestors, limits
 from ulna.ops.checks import resolve_axis
 from ulna.ops.composite import Composite, expand
-from ulna.ops.control import MOST_TRIPS, If, While, holds
+from ulna.ops.control import If, While, holds
 from ulna.ops.interpreter import evaluate_graph, holding, inline
 from ulna.ops.movement import Concat, Reshape, Slice
 from ulna.ops.scan import Scan, scan
@@ -54,7 +54,7 @@ def as_scan(node: Node, rules: Sequence[Rule]) -> list[Value] | None:
         or any(rows.keys() & _sources(value) for value in body.outputs)
         or not all(inner.is_determined for inner in body.nodes)
         or any(following[value].shape != value.shape for value in carried)
-        or len(trips) * (1 + _inner_trips(body)) > MOST_TRIPS
+        or len(trips) * (1 + _inner_trips(body)) > limits.loop_trips
     ):
         return None
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from ulna.backends.forking import COMPILING
 from ulna.graph import Array, Graph, Layer, Value
+from ulna.ops.cost import check_run
 from ulna.runtime.debugging import Observer, layer_outputs, show
 from ulna.runtime.partition import Part, Placement, Preferences, partition
 from ulna.runtime.remainder import Remainder, postponed_nodes
@@ -39,6 +40,7 @@ class Compiler:
         self.placement: dict[Layer, Placement] = {}
 
     def partition(self, graph: Graph) -> list[Part]:
+        check_run(graph)
         with compiling():
             parts, placement = partition(graph, self.wanted)
             self.placement = self.placement | placement

@@ -8,7 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from ulna.graph import Array, Graph, InputError, Shape, TensorInfo, show_shape, suggest
+from ulna.graph import (
+    Array,
+    Graph,
+    InputError,
+    LimitError,
+    ModelError,
+    Shape,
+    TensorInfo,
+    Value,
+    show_shape,
+    suggest,
+)
+from ulna.rewrite.driver import rewrite
 
 
 def accepted(graph: Graph, shapes: Mapping[str, Shape]) -> list[TensorInfo]:
@@ -125,3 +137,19 @@ def checked_shapes(graph: Graph, shapes: Mapping[str, Sequence[int]]) -> dict[st
             remedy = f"give a size from 0 up for each axis of {show_shape(declared)}"
             raise InputError(f"{shape} is not a shape for it", remedy, f"input {name!r}")
     return checked
+
+
+def with_shapes(graph: Graph, shapes: Mapping[str, Sequence[int]]) -> Graph:
+    """The same layers, on inputs that have these shapes and no others."""
+    checked = checked_shapes(graph, shapes)
+    inputs = {
+        value: Value(value.element, checked[value.name], name=value.name)
+        for value in graph.inputs
+        if value.name in checked
+    }
+    try:
+        return rewrite(graph, (), inputs) if inputs else graph
+    except LimitError:
+        raise
+    except ModelError as error:
+        raise InputError(error.cause, "the model cannot take that shape", error.subject) from error

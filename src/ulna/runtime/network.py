@@ -12,7 +12,17 @@ from numpy.typing import ArrayLike
 
 from ulna.backends import Backend, Options, forking, registry
 from ulna.backends.cores import default_threads
-from ulna.graph import Array, Graph, InputError, ModelError, Shape, show_shape, suggest
+from ulna.graph import (
+    Array,
+    Graph,
+    InputError,
+    LimitError,
+    ModelError,
+    Shape,
+    out_of_memory,
+    show_shape,
+    suggest,
+)
 from ulna.runtime.batching import Specialisation, specialise
 from ulna.runtime.debugging import Observer, refuse_nan, with_names
 from ulna.runtime.executable import Compiler, Runner, compiling
@@ -93,6 +103,10 @@ class Network:
             if out is None:
                 return chosen.run(arrays, ())
             return run_into(chosen, arrays, out, self.outputs)
+        except LimitError:
+            raise
+        except MemoryError as error:
+            raise out_of_memory() from error
         except ModelError as error:  # The graph was sound, so these values are what does not fit.
             raise InputError(error.cause, "check the inputs' values", error.subject) from error
 
@@ -129,6 +143,10 @@ class Network:
             try:
                 with compiling():
                     kept[shapes] = specialise(self._graph, shapes, self._compiler)
+            except LimitError:
+                raise
+            except MemoryError as error:
+                raise out_of_memory() from error
             except ModelError as error:
                 if shapes == tuple(value.known_shape for value in self._graph.inputs):
                     raise

@@ -7,7 +7,7 @@ from ulna.formats.armnn.flatbuffer import Decoder, Record, damaged
 from ulna.formats.armnn.layers import KINDS
 from ulna.formats.armnn.network import ArmLayer, Link, to_graph
 from ulna.formats.armnn.tensors import DTYPES, Info, Stored, from_old_depthwise
-from ulna.graph import Graph, UnsupportedError, blame, require
+from ulna.graph import Graph, UnsupportedError, blame, require, within
 
 _BY_TAG = {kind.numbers[0]: kind for kind in KINDS.values() if kind.numbers}
 _UNKNOWN_RANK, _SCALAR = 0, 2
@@ -17,6 +17,7 @@ def read(content: bytes, folder: Path | None) -> Graph:
     """The network in a file of any release. Its ends are in the order of the file's lists."""
     decoder = Decoder(content)
     file = decoder.decode()
+    within("layers", len(file["layers"]), "the model has {} layers")
     unknown = decoder.unknown | {
         f"layers of type {entry['tag']}" for entry in file["layers"] if entry["tag"] not in _BY_TAG
     }
@@ -80,7 +81,8 @@ def _link(slot: Record, layers: dict[int, ArmLayer]) -> Link | None:
 
 def _info(table: Record) -> Info:
     sizes, specified = table["sizes"], table["specified"]
-    require(len(sizes) <= 32 and len(specified) in (0, len(sizes)), "a shape in it is damaged")
+    within("rank", len(sizes), "a tensor has {} axes")
+    require(len(specified) in (0, len(sizes)), "a shape in it is damaged")
     shape = tuple(
         size if known else None
         for size, known in zip(sizes, specified or [True] * len(sizes), strict=True)

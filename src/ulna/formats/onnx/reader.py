@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from ulna.graph import Graph, ModelError, UnsupportedError, Value, require
 from ulna.ops.interpreter import inline
@@ -11,8 +12,11 @@ from ulna.ops.interpreter import inline
 if find_spec("onnx") is None:
     raise ModelError("ONNX models need the extra `onnx`", "pip install onnx")
 
-from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
-from onnx import AttributeProto, ModelProto, NodeProto, ValueInfoProto
+from google.protobuf.message import (  # type: ignore[import-untyped, unused-ignore]
+    DecodeError,
+    Message,
+)
+from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
 from ulna.formats.onnx.definition import malformed_as
 from ulna.formats.onnx.scope import Model, Scope, opsets_of
@@ -23,13 +27,11 @@ _DAMAGED, _AGAIN = "the file looks truncated or damaged", "download or export it
 
 def read(content: bytes, folder: Path | None) -> Graph:
     """The main graph of an ONNX model."""
-    try:
-        proto = ModelProto.FromString(content)
-    except (DecodeError, UnicodeDecodeError) as error:
-        raise ModelError(_DAMAGED, _AGAIN) from error
+    proto = _parsed(content)
     require(proto.graph.output and proto.opset_import, _DAMAGED, _AGAIN)
     with malformed_as(_DAMAGED):
         model, opsets = Model(proto.functions, folder), opsets_of(proto.opset_import)
+        model.check_size(proto.graph)
         stored = {tensor.name for tensor in proto.graph.initializer}
         stored |= {tensor.values.name for tensor in proto.graph.sparse_initializer}
         inputs = [info for info in proto.graph.input if info.name not in stored]
@@ -45,6 +47,31 @@ def read(content: bytes, folder: Path | None) -> Graph:
             remedy = "export the model again without what is listed"
             raise UnsupportedError(f"Ulna does not support {', '.join(sorted(lacking))}", remedy)
         return _main_graph(Scope(model, opsets), proto, inputs)
+
+
+def data_files(content: bytes) -> list[str]:
+    """Where the model says that its external data lies, relative to its folder."""
+    if b"location" not in content:
+        return []
+    locations, pending = set(), [_parsed(content)]
+    while pending:
+        message = pending.pop()
+        if not isinstance(message, TensorProto):
+            for field, held in message.ListFields():
+                if field.message_type:
+                    pending += [held] if isinstance(held, Message) else held
+        elif message.data_location == TensorProto.EXTERNAL:
+            locations |= {
+                str(each.value) for each in message.external_data if each.key == "location"
+            }
+    return sorted(locations)
+
+
+def _parsed(content: bytes) -> Any:
+    try:
+        return ModelProto.FromString(content)
+    except (DecodeError, UnicodeDecodeError) as error:
+        raise ModelError(_DAMAGED, _AGAIN) from error
 
 
 def _main_graph(scope: Scope, proto: ModelProto, inputs: list[ValueInfoProto]) -> Graph:

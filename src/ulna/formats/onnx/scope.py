@@ -32,12 +32,10 @@ from ulna.graph import (
     blame,
     constant,
     require,
+    within,
 )
 from ulna.ops.elementwise import Convert, Reinterpret
 from ulna.ops.interpreter import evaluate_node
-
-#: How many nodes a model may have with its functions expanded.
-MOST_NODES = 1_000_000
 
 
 def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
@@ -61,6 +59,27 @@ class Model:
 
     def function(self, node: NodeProto) -> FunctionProto | None:
         return self.functions.get((node.domain, node.op_type, node.overload))
+
+    def check_size(self, graph: GraphProto) -> None:
+        """Hold the graph to the limits as if its calls were expanded, without expanding them."""
+        sizes: dict[tuple[int, int], int] = {}
+
+        def size(nodes: Iterable[NodeProto], depth: int) -> int:
+            within("nesting", depth, "functions or graphs call themselves, or are nested {} deep")
+            total = 0
+            for node in nodes:
+                total += 1
+                if function := self.function(node):
+                    if (key := (id(function), depth)) not in sizes:
+                        with blame(f"function {function.name!r}"):
+                            sizes[key] = size(function.node, depth + 1)
+                    total += sizes[key]
+                for attribute in node.attribute:
+                    if attribute.type == AttributeProto.GRAPH:
+                        total += size(attribute.g.node, depth + 1)
+            return total
+
+        within("layers", size(graph.node, 0), "the model expands to {} layers")
 
     def lack(self, node: NodeProto, opsets: Mapping[str, int]) -> str | None:
         """The operator as a message lists it, unless Ulna has it."""
@@ -133,7 +152,7 @@ class Scope:
 
     def _node(self, node: NodeProto) -> tuple[Layer, list[tuple[str, Value]]]:
         position = next(self.model.positions)
-        require(position < MOST_NODES, f"the model expands to over {MOST_NODES:,} nodes")
+        within("layers", position + 1, "the model expands to {} layers or more")
         layer = self.layer or Layer(
             node.name or next(iter(node.output), ""), node.op_type, position
         )
@@ -203,7 +222,9 @@ class Scope:
                 node.CopyFrom(original)
                 node.input[:] = ["" if name in absent else name for name in original.input]
             body.values.update(body._node(node)[1])
-        # A body may leave out the results that its node does not ask for.
+        if layer is None:
+            return list(map(body.find, function.output))
+        # One of ONNX's own bodies may leave out the results that its node does not ask for.
         return [body.values.get(name) or constant(0) for name in function.output]
 
     def _decoded(self, attribute: AttributeProto) -> Any:

@@ -14,8 +14,10 @@ from ulna.graph import (
     UnsupportedError,
     Value,
     blame,
+    check_tensor,
     constant,
     require,
+    within,
 )
 
 _NAMES = "FLOAT DOUBLE FLOAT16 BFLOAT16 BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64"
@@ -50,6 +52,7 @@ def code_of(value: Value) -> int:
 def declared_shape(info: ValueInfoProto) -> OpenShape | None:
     if not info.type.tensor_type.HasField("shape"):
         return None
+    within("rank", len(info.type.tensor_type.shape.dim), "a tensor has {} axes")
     return tuple(
         axis.dim_value if axis.HasField("dim_value") and axis.dim_value >= 0 else None
         for axis in info.type.tensor_type.shape.dim
@@ -70,6 +73,8 @@ def read_tensor(tensor: TensorProto, folder: Path | None) -> Value:
         except ValueError as error:
             cause = f"its data does not fill its shape {tuple(tensor.dims)}"
             raise ModelError(cause, "download or export the model again") from error
+    if value.dtype.kind == "b":  # Kernels rely on a bool's byte being 0 or 1.
+        value = constant(value.array.view(np.uint8) != 0)
     if widened:
         value.origin["widened"] = tensor.data_type
     return value
@@ -77,6 +82,9 @@ def read_tensor(tensor: TensorProto, folder: Path | None) -> Value:
 
 def read_sparse(tensor: SparseTensorProto, folder: Path | None) -> Value:
     values, places = (read_tensor(part, folder).array for part in (tensor.values, tensor.indices))
+    check_tensor(tensor.dims, values.itemsize)
+    sound = len(places) == values.size and places.min(initial=0) >= 0
+    require(sound, "its sparse indices do not fit its values", "export the model again")
     dense = np.zeros(tensor.dims, values.dtype)
     if places.ndim == 1:
         dense.flat[places] = values

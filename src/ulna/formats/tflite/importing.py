@@ -1,6 +1,6 @@
 """What an importer is: a function from one TFLite operator to the values that it computes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -10,7 +10,7 @@ from flatbuffers import flexbuffers
 
 from ulna.formats.tflite.schema import Table, damage_as, names, newer_fields, vector, view
 from ulna.formats.tflite.variables import Variables
-from ulna.graph import Element, ModelError, Op, Operand, UnsupportedError, Value
+from ulna.graph import Element, ModelError, Op, Operand, UnsupportedError, Value, require
 from ulna.ops import elementwise
 from ulna.ops.elementwise import Clamp
 
@@ -71,7 +71,7 @@ class Operator:
         with suppress(ModelError, RecursionError), damage_as("it is no flexbuffer"):
             root = flexbuffers.GetRoot(raw)
             if root.IsMap:
-                return dict(root.Value)
+                return dict(_unfolded(root, iter(range(8 * len(raw)))))
         return {"raw": raw} if raw else {}
 
     def apply(self, op: Op, *operands: Operand, fused: Table | None = None) -> Value:
@@ -82,6 +82,18 @@ class Operator:
         result = op(*(operands or self.given), into=self.into if op.converts else None)
         activation = fused_activation(fused) if fused else None
         return activation(result) if activation else result
+
+
+def _unfolded(entry: Any, allowance: Iterator[int]) -> Any:
+    """A flexbuffer's value. Its parts can be shared, so a small one could unfold without end."""
+    require(next(allowance, None) is not None, "it lists more than it holds")
+    if entry.IsMap:
+        pairs = zip(entry.AsMap.Keys, entry.AsMap.Values, strict=True)
+        return {key.AsKey: _unfolded(value, allowance) for key, value in pairs}
+    if entry.IsVector or entry.IsTypedVector:
+        parts = entry.AsVector if entry.IsVector else entry.AsTypedVector
+        return [_unfolded(part, allowance) for part in parts]
+    return entry.Value
 
 
 def fused_activation(options: Table) -> Op | None:

@@ -6,11 +6,9 @@ import numpy as np
 import tflite
 
 from ulna.formats.tflite.schema import Table, names, numbers, tables, vector, view
-from ulna.graph import Array, DType, Shape, require
+from ulna.graph import Array, DType, Shape, check_table, check_tensor, require
 
 _INDEX_VECTORS = names(tflite.SparseIndexVector)
-#: The most that a tensor may take whose size the file's own size does not bound.
-MOST_BYTES = 1 << 31
 
 
 def entries(stored: memoryview, dtype: DType, count: int, packed: bool) -> Array:
@@ -18,13 +16,14 @@ def entries(stored: memoryview, dtype: DType, count: int, packed: bool) -> Array
     needed = (count + 1) // 2 if packed else count * dtype.itemsize
     require(len(stored) >= needed, f"it needs {needed} bytes, but has {len(stored)}")
     data = np.frombuffer(stored[:needed], dtype)
+    if dtype.kind == "b":  # Kernels rely on a bool's byte being 0 or 1.
+        return np.asarray(data.view(np.uint8) != 0)
     return np.stack([data << 4 >> 4, data >> 4], axis=1).ravel()[:count] if packed else data
 
 
 def filled(shape: Shape, dtype: DType, fill: Array) -> Array:
     """A tensor that the file describes without holding all of it."""
-    fits = math.prod(shape) * dtype.itemsize <= MOST_BYTES
-    require(fits, f"shape {shape} is too large, so the file looks damaged")
+    check_tensor(shape, dtype.itemsize)
     return np.broadcast_to(fill.astype(dtype), shape)
 
 
@@ -50,6 +49,8 @@ def sparse_places(sparsity: Table, shape: Shape) -> Array:
     places = np.zeros(1, np.int64)
     for axis, level in zip(order, levels, strict=True):
         if level.Format() == tflite.DimensionType.DENSE:
+            require(level.DenseSize() == sizes[axis], "its sparse layout does not match its shape")
+            check_table(len(places), sizes[axis])
             places = (places[:, None] + np.arange(sizes[axis]) * strides[axis]).ravel()
             continue
         bounds = _indices(level.ArraySegmentsType(), level.ArraySegments())

@@ -22,15 +22,13 @@ from ulna.graph import (
     attribute,
     blame,
     require,
+    within,
 )
 from ulna.ops.custom import REGISTERED
 from ulna.ops.elementwise import Reinterpret
 
 _BUILTINS = {209: "STABLEHLO_CASE"} | names(tflite.BuiltinOperator)
-#: How deeply subgraphs may call subgraphs.
-MOST_DEPTH = 10
-#: How many times, on average, an operator may be imported because its subgraph is called again.
-MOST_REUSE = 200
+_SCHEMA_VERSION = 3
 
 
 class File:
@@ -40,6 +38,20 @@ class File:
         self.content, self.model = content, tflite.Model.GetRootAs(content)
         self.subgraphs = tables(self.model, "Subgraphs")
         require(self.subgraphs, "the file holds no graph, so it looks truncated or damaged")
+        version = self.model.Version()
+        require(
+            version == _SCHEMA_VERSION,
+            f"the file has schema version {version}, not {_SCHEMA_VERSION}, so it looks damaged",
+            "download or export the model again",
+        )
+        operators, tensors = (
+            sum(getattr(subgraph, f"{field}Length")() for subgraph in self.subgraphs)
+            for field in ("Operators", "Tensors")
+        )
+        # Subgraphs can share their lists, so a small file could otherwise unfold without end.
+        fits = 4 * (operators + tensors) <= len(content)
+        require(fits, "the file lists more than it holds, so it looks truncated or damaged")
+        within("layers", operators, "the model has {} layers")
         codes = [_operator_code(code) for code in tables(self.model, "OperatorCodes")]
         self.operators = [
             [(*codes[table.OpcodeIndex()], table) for table in tables(subgraph, "Operators")]
@@ -95,7 +107,7 @@ class _Calls:
 
     def __init__(self, file: File) -> None:
         self.file, self.depth, self.positions = file, 0, itertools.count()
-        self.most_operators = MOST_REUSE * sum(map(len, file.operators))
+        self.operators = sum(map(len, file.operators))
 
     def frame(self, number: int, variables: Variables) -> "_Frame":
         require(0 <= number < len(self.file.subgraphs), f"there is no subgraph {number}")
@@ -105,10 +117,7 @@ class _Calls:
         self, number: int, arguments: Sequence[Value], variables: Variables
     ) -> list[Value]:
         frame = self.frame(number, variables)
-        require(
-            self.depth < MOST_DEPTH,
-            f"subgraphs call themselves, or are nested more than {MOST_DEPTH} deep",
-        )
+        within("nesting", self.depth + 1, "subgraphs call themselves, or are nested {} deep")
         require(
             len(arguments) == len(frame.inputs),
             f"subgraph {number} takes {len(frame.inputs)} tensors, not {len(arguments)}",
@@ -159,10 +168,9 @@ class _Frame:
     def run(self) -> None:
         for name, custom, table in self.file.operators[self.number]:
             position = next(self.calls.positions)
-            require(
-                position <= self.calls.most_operators,
-                f"its subgraphs are called more than {MOST_REUSE} times each",
-            )
+            within("layers", position + 1, "its subgraphs' calls come to {} layers or more")
+            calls = position // self.calls.operators
+            within("subgraph_calls", calls, "its subgraphs are called {} times each or more")
             try:
                 self._import(name, _importer(name, custom), table, position)
             except UnsupportedError as error:
@@ -213,7 +221,10 @@ def _operator_code(code: Table) -> tuple[str, bool]:
 
 
 def _importer(name: str, custom: bool) -> Importer | None:
-    return import_registered if custom and name in REGISTERED else IMPORTERS.get(name)
+    if custom and name in REGISTERED:
+        return import_registered
+    # A custom operator may take a builtin's name, and mean something else by it.
+    return None if custom and hasattr(tflite.BuiltinOperator, name) else IMPORTERS.get(name)
 
 
 def _as_declared(result: Value, declared: Value) -> Value:

@@ -8,7 +8,7 @@ from flatbuffers.number_types import Int32Flags
 
 from ulna.formats.tflite.schema import Table, names, newer_fields, numbers, text
 from ulna.formats.tflite.storage import entries, filled, sparse_places
-from ulna.graph import FLOAT32, DType, Element, Quantization, Value, blame, require
+from ulna.graph import FLOAT32, DType, Element, Quantization, Value, blame, require, within
 
 #: The types that are newer than the schema which the `tflite` package was made from.
 _NEWER_TYPES = {19: "INT2", 20: "UINT4", 21: "FLOAT8_E4M3FN", 22: "FLOAT8_E5M2"}
@@ -23,7 +23,6 @@ _NUMPY_TYPES = {
 _HELD_AS = {"INT4": "int8", "RESOURCE": "int32"}
 #: Kinds of quantisation beyond a scale for the tensor or along an axis.
 _CUSTOM, _BLOCKWISE, _MULTI_AXIS = 1, 2, 3
-_MOST_AXES = 32
 
 
 def unsupported(model: Table, content: bytes, tensor: Table) -> list[str]:
@@ -67,6 +66,7 @@ def read_tensor(model: Table, content: bytes, subgraph: Table, index: int) -> Va
             and scales.size == (zeros or scales).size == value.size // block,
             f"it needs constant content, and a constant scale for each block of {block}",
         )
+        require(np.isfinite(scales.real).all(), "a quantisation scale must be finite")
         blocks = value.array.reshape(-1, block).astype(np.float32)
         blocks -= zeros.array.reshape(-1, 1) if zeros else 0
         blocks *= scales.array.reshape(-1, 1).astype(np.float32)
@@ -80,7 +80,7 @@ def _read_stored(model: Table, content: bytes, subgraph: Table, index: int) -> V
     tensor = subgraph.Tensors(index)
     name, kind = text(tensor.Name()) or f"tensor_{index}", _TYPE_NAMES[tensor.Type()]
     with blame(f"tensor {name!r}"):
-        require(tensor.ShapeLength() <= _MOST_AXES, f"it has more than {_MOST_AXES} axes")
+        within("rank", tensor.ShapeLength(), "it has {} axes")
         dtype, shape = _dtype(kind), numbers(tensor, "Shape")
         quantization = _quantization(tensor.Quantization(), len(shape))
         element = Element(dtype, quantization if dtype.kind in "iu" else None)
@@ -93,8 +93,8 @@ def _read_stored(model: Table, content: bytes, subgraph: Table, index: int) -> V
         if packed:
             _note(value, kind)
         if sparsity := tensor.Sparsity():
-            value.data = filled(shape, dtype, element.zero_point(len(shape))).copy()
-            places = sparse_places(sparsity, shape)
+            zeros = filled(shape, dtype, element.zero_point(len(shape)))
+            places, value.data = sparse_places(sparsity, shape), zeros.copy()
             value.data.put(places, entries(stored, dtype, len(places), packed))
             _note(value, "sparse")
         elif stored and kind != "RESOURCE":

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ulna.formats.onnx.definition import operator
-from ulna.graph import INT64, Array, Value, constant
+from ulna.graph import INT64, Array, Value, check_table, constant
 from ulna.ops.detection import overlaps
 
 
@@ -67,7 +67,14 @@ def _complex(x: Value) -> Array:
     return x.real[..., 0] + 1j * x.real[..., 1] if x.shape[-1] == 2 else x.real[..., 0]
 
 
+def _check_length(signal: Array, length: int, axis: int) -> None:
+    shape = list(signal.shape)
+    shape[axis] = length
+    check_table(*shape)
+
+
 def _spectrum(signal: Array, length: int, axis: int, onesided: int) -> Array:
+    _check_length(signal, length, axis)
     spectrum = np.fft.fft(signal.astype(np.complex128), length, axis)
     spectrum = spectrum.take(range(length // 2 + 1), axis) if onesided else spectrum
     return np.stack([spectrum.real, spectrum.imag], -1)
@@ -85,6 +92,7 @@ def fourier_transform(
 ) -> Value:
     place = (axis.array.item() if axis else 1 if opset < 20 else -2) % x.rank
     size = length.array.item() if length else None
+    _check_length(x.array, size or 1, place)
     if not inverse:
         return constant(_spectrum(_complex(x), size or x.shape[place], place, onesided), x.dtype)
     if onesided:
@@ -105,4 +113,5 @@ def short_time_fourier_transform(
     size = length.array.item() if length else window.size if window else x.shape[1]
     signal = _complex(x) if x.rank == 3 else x.real
     frames = np.lib.stride_tricks.sliding_window_view(signal, size, 1)[:, :: step.array.item()]
+    check_table(*frames.shape)
     return constant(_spectrum(frames * (window.real if window else 1), size, 2, onesided), x.dtype)

@@ -11,7 +11,17 @@ from onnx import GraphProto
 from ulna.formats.onnx.definition import Operator, operator
 from ulna.formats.onnx.operators.movement import moved
 from ulna.formats.onnx.storage import declared_shape
-from ulna.graph import BOOL, INT64, Element, Graph, Shape, UnsupportedError, Value, constant
+from ulna.graph import (
+    BOOL,
+    INT64,
+    Element,
+    Graph,
+    Shape,
+    UnsupportedError,
+    Value,
+    check_terms,
+    constant,
+)
 from ulna.ops.control import If, While
 from ulna.ops.elementwise import add, bitwise_and, less
 from ulna.ops.movement import Concat, Reshape
@@ -114,6 +124,7 @@ def _scanned_by_sample(
 ) -> list[Value]:
     """In opset 8, every tensor has a batch axis first."""
     count = carried + len(reads)
+    check_terms(inputs[0].shape[0])
     samples = zip(*(Unstack(x.shape[0]).apply(x).outputs for x in inputs[:count]), strict=True)
     runs = (
         _scanned(*sample, *inputs[count:], graph=graph, carried=carried, reads=reads, writes=writes)

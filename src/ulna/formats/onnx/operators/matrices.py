@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ulna.formats.onnx.definition import converted, like, operator
-from ulna.graph import FLOAT32, Element, Value, constant, require
+from ulna.graph import FLOAT32, Element, Value, check_table, constant, require
 from ulna.ops.contraction import MatMul, is_exact, sum_unit
 from ulna.ops.elementwise import add, multiply
 from ulna.ops.indexing import Gather
@@ -121,6 +121,7 @@ def _diagonals(term: Term) -> Term:
         pair = first, labels.index(label, first + 1)
         others = [axis for axis in range(x.rank) if axis not in pair]
         x, size = Transpose()(x, [*others, *pair]), x.shape[first]
+        check_table(size)
         x = Gather(-1)(reshaped(x, *x.shape[:-2], size * size), np.arange(size) * (size + 1))
         return _diagonals((x, [*(labels[axis] for axis in others), label]))
     return term

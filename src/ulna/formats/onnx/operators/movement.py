@@ -8,7 +8,7 @@ import numpy as np
 
 from ulna.formats.onnx.definition import Operator, converted, like, operator
 from ulna.formats.onnx.storage import element_of
-from ulna.graph import FLOAT32, INT64, Value, constant, require
+from ulna.graph import FLOAT32, INT64, Value, check_table, constant, require
 from ulna.ops import shapes, slicing
 from ulna.ops.checks import broadcast_shapes, resolve_axis
 from ulna.ops.elementwise import Select, greater_equal, less_equal
@@ -58,6 +58,7 @@ def filled(shape: Value, *, value: Value | None = None) -> Value:
 )
 def eye(x: Value, *, dtype: int | None = None, k: int = 0) -> Value:
     rows, columns = x.shape
+    check_table(rows, columns)
     return constant(np.eye(rows, columns, k), element_of(dtype).dtype if dtype else x.dtype)
 
 
@@ -191,6 +192,7 @@ def pad(
     require(mode in ("reflect", "edge", "wrap"), f"there is no mode {mode!r}")
     for axis, pair in enumerate(widths):
         if any(pair):
+            check_table(x.shape[axis] + sum(pair))
             places = np.arange(x.shape[axis], dtype=np.int32)
             x = Gather(axis)(x, np.pad(places, pair, mode))  # type: ignore[call-overload]
     return x
@@ -199,6 +201,7 @@ def pad(
 @operator("Trilu")
 def triangle(x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
     rows, columns = x.shape[-2:]
+    check_table(rows, columns)
     diagonals = np.arange(columns, dtype=np.int64) - np.arange(rows)[:, None]
     kept = (greater_equal if upper else less_equal)(diagonals, reshaped(k) if k else np.int64(0))
     return Select()(kept, x, like(x, 0))

@@ -14,7 +14,18 @@ from ulna.formats.onnx.definition import Operator, converted, operator
 from ulna.formats.onnx.operators.matrices import matmul, product
 from ulna.formats.onnx.operators.windows import convolution, convolve
 from ulna.formats.onnx.storage import element_of
-from ulna.graph import FLOAT32, INT32, Element, Quantization, Shape, Value, attribute, constant
+from ulna.graph import (
+    FLOAT32,
+    INT32,
+    Element,
+    ModelError,
+    Quantization,
+    Shape,
+    Value,
+    attribute,
+    check_table,
+    constant,
+)
 from ulna.ops import elementwise as ops
 from ulna.ops.bits import stored
 from ulna.ops.checks import resolve_axis
@@ -31,10 +42,12 @@ _COMMUTING = (Clamp, Reshape, Transpose)
 
 def _fixed(scale: Value, zero: Value | None, axis: int | None = None) -> Quantization | None:
     """The parameters as part of a type, if they are constants that one can hold."""
+    if scale.data is not None and not np.isfinite(scale.real).all():
+        raise ModelError("a quantisation scale must be finite", "quantise the model again")
     if scale.data is None or (zero and zero.data is None) or scale.element != FLOAT32:
         return None
     fits = scale.size == 1 or (axis is not None and scale.rank == 1)
-    if not (fits and np.isfinite(scale.data).all() and (scale.data > 0).all()):
+    if not (fits and (scale.data > 0).all()):
         return None
     return Quantization(scale.data, zero.array if zero else 0, axis)
 
@@ -45,6 +58,7 @@ def _spread(numbers: Value, x: Value, axis: int, block_size: int) -> Value:
         return reshaped(numbers)
     axis = resolve_axis(axis, x.rank)
     if block_size:
+        check_table(x.shape[axis])
         return Gather(axis)(numbers, np.arange(x.shape[axis]) // block_size)
     return (
         reshaped(numbers, numbers.size, *[1] * (x.rank - axis - 1))

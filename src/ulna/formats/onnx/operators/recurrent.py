@@ -7,7 +7,7 @@ import numpy as np
 
 from ulna.formats.onnx.definition import OPERATORS, converted, like, operator
 from ulna.formats.onnx.operators.movement import moved
-from ulna.graph import INT64, Value, require
+from ulna.graph import INT64, Value, check_table, require
 from ulna.ops import elementwise as ops
 from ulna.ops.contraction import MatMul
 from ulna.ops.elementwise import Clamp, Select, add, multiply, subtract
@@ -107,6 +107,7 @@ def _run(
     """Every step's output, then the last states. Past its length, a sample stands still."""
     sequences = [sums]
     if lengths:
+        check_table(sums.shape[0])
         steps = np.arange(sums.shape[0], dtype=np.int64).reshape(-1, 1, 1)
         sequences.append(ops.less(steps, reshaped(converted(lengths, INT64), lengths.size, 1)))
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ulna.formats.onnx.definition import converted, like, operator
-from ulna.graph import FLOAT32, Array, Shape, Value, require
+from ulna.graph import FLOAT32, Array, Shape, Value, check_table, check_terms, require
 from ulna.ops.checks import resolve_axis
 from ulna.ops.elementwise import Select, add, multiply, round_even
 from ulna.ops.indexing import Gather
@@ -55,6 +55,8 @@ def _taps(
 ) -> tuple[Array, Array]:
     """The indices and the weights that make each output entry, as `[taps, entries]`."""
     reach = math.ceil((1 if cubic is None else 2) * stretch)
+    check_terms(2 * reach)
+    check_table(2 * reach, len(places))
     indices = np.floor(places) + np.arange(1 - reach, reach + 1)[:, None]
     distance = np.abs(indices - places) / stretch
     weights = (1 - distance).clip(0) if cubic is None else _cubic(distance, cubic)
@@ -71,6 +73,7 @@ def _targets(
     if not (sizes and sizes.size):
         require(scales and scales.size, "it needs scales or sizes")
         assert scales
+        require(np.isfinite(scales.real).all(), f"its scales {scales.real} must be finite")
         pairs = zip(old, scales.real.astype(np.float32), strict=True)
         return [(int(size * scale), float(scale)) for size, scale in pairs]
     ratios = [new / size if size else 1 for new, size in zip(sizes.integers, old, strict=True)]
@@ -115,8 +118,10 @@ def resize(
         require(scale > 0 and (old or not new), f"cannot resize {old} entries to {new}")
         if scale == 1 and not crops:
             continue
+        check_table(new)
         places = _places(transformation, old, new, scale, region)
         if crops:
+            check_table(outside.size, new)
             outside = outside | ((places < 0) | (places > old - 1)).reshape(column)
         if mode == "nearest":
             rounding = nearest_mode if opset >= 11 else "floor" if scale > 1 else "ceil"

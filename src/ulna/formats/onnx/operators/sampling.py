@@ -8,7 +8,7 @@ import numpy as np
 
 from ulna.formats.onnx.definition import converted, like, operator
 from ulna.formats.onnx.operators.movement import moved
-from ulna.graph import INT32, Array, Shape, Value, constant
+from ulna.graph import INT32, Array, Shape, Value, check_table, check_tensor, check_terms, constant
 from ulna.ops import elementwise as ops
 from ulna.ops.elementwise import Clamp, Select, add, multiply, subtract
 from ulna.ops.indexing import Gather, ScatterNd
@@ -75,6 +75,7 @@ def grid_sample(
         _taps(position, size, mode.removeprefix("bi"), padding_mode, align_corners)
         for position, size in zip(positions, space, strict=True)
     ]
+    check_terms(*map(len, axes))
     terms = []
     for (index, weight), *others in itertools.product(*axes):
         for size, (inner, share) in zip(space[1:], others, strict=True):
@@ -86,6 +87,7 @@ def grid_sample(
 def _samples(start: float, extent: float, bins: int, ratio: int, size: int) -> tuple[Array, Array]:
     """The indices and weights of linear interpolation, as `[bins, samples, 2]`."""
     count = ratio if ratio > 0 else max(math.ceil(extent / bins), 1)
+    check_table(bins, count)
     places = start + (np.arange(bins * count).reshape(bins, count, 1) + 0.5) * extent / bins / count
     low, rest = np.divmod(places.clip(0, size - 1), 1)
     weights = np.concatenate([1 - rest, rest], -1) * ((places >= -1) & (places <= size))
@@ -111,11 +113,13 @@ def align_regions(
         (output_height, output_width),
     )
     boxes = (regions.real * spatial_scale - centred / 2).reshape(-1, 2, 2)[..., ::-1]
+    check_tensor((len(boxes), x.shape[1], *bins), x.dtype.itemsize)
     pooled = np.empty((len(boxes), x.shape[1], *bins), x.dtype)
     for result, (starts, ends), sample in zip(pooled, boxes, samples.array, strict=True):
         extents = ends - starts if centred else np.maximum(ends - starts, 1)
         axes = zip(starts, extents, bins, [sampling_ratio] * 2, x.shape[2:], strict=True)
         (rows, down), (columns, across) = (_samples(*axis) for axis in axes)
+        check_table(x.shape[1], rows.size, columns.size)
         terms = x.real[sample][:, rows[..., None, None, None], columns]
         terms = terms * np.multiply.outer(down, across)
         largest = {"avg": False, "max": True}[mode]

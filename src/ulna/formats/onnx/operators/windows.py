@@ -11,7 +11,17 @@ import numpy as np
 
 from ulna.formats.onnx.definition import like, operator
 from ulna.formats.onnx.operators.matrices import contraction_operands, real
-from ulna.graph import INT64, Element, Shape, UnsupportedError, Value, constant, require
+from ulna.graph import (
+    INT64,
+    Element,
+    Shape,
+    UnsupportedError,
+    Value,
+    check_table,
+    check_terms,
+    constant,
+    require,
+)
 from ulna.ops import elementwise as ops
 from ulna.ops.contraction import Convolution, TransposedConvolution
 from ulna.ops.matrices import zero
@@ -144,6 +154,7 @@ def _taps(op: Pooling, x: Value, fill: float) -> Iterator[Value]:
     """What each place in the window sees of a channels-first image."""
     image = channels_last(x, x.rank)
     geometry: Geometry = op.geometry(image.shape, op.window)
+    check_terms(*op.window)
     output = op(image).shape[1:-1]
     pairs = zip(geometry.padding, geometry.strides, strict=True)
     widths = [(before, after + stride) for (before, after), stride in pairs]
@@ -176,6 +187,7 @@ def max_pool(
     if outputs == 1:
         return [largest]
     x, tops, space = real(x), real(largest), x.shape[2:]
+    check_table(*x.shape)
     inside = np.arange(math.prod(space)).reshape(space, order="F" if storage_order else "C")
     planes = np.arange(math.prod(x.shape[:2])).reshape(x.shape[:2]) * inside.size
     places = _taps(op, constant(np.add.outer(planes, inside), np.int64), -1)

@@ -5,12 +5,11 @@ import itertools
 from dataclasses import dataclass
 
 import tflite
-from flatbuffers import flexbuffers
 
 from ulna.formats.tflite.importing import Operator, import_directly, imports
 from ulna.formats.tflite.operators.layers import PADDINGS
-from ulna.formats.tflite.schema import names, numbers
-from ulna.graph import Element, Op, Value, require
+from ulna.formats.tflite.schema import names
+from ulna.graph import Element, Op, Value, check_terms, require
 from ulna.ops import elementwise
 from ulna.ops.composite import Composite
 from ulna.ops.elementwise import Clamp, Function
@@ -75,7 +74,7 @@ _POOL_ACTIVATIONS: dict[str, Op] = {
 def _import_pool_3d(name: str, op: type[AveragePool | MaxPool]) -> None:
     @imports(name)
     def importer(operator: Operator) -> Value:
-        options = flexbuffers.Loads(bytes(numbers(operator.table, "CustomOptions")))
+        options = operator.custom_options
         window, strides = tuple(options["ksize"]), tuple(options["strides"])
         layout = options.get("data_format", "NDHWC")
         require(
@@ -106,6 +105,7 @@ class ReduceWindow(Composite):
     ) -> Value:
         sliding = Sliding(strides=strides.integers, dilations=dilations.integers)
         geometry = sliding.geometry((1, *x.shape, 1), window.integers)
+        check_terms(*geometry.window)
         axes = zip(
             geometry.window, geometry.dilations, geometry.strides, geometry.output, strict=True
         )

@@ -8,7 +8,7 @@ import tflite
 
 from ulna.formats.tflite.importing import Operator, fused_activation, imports
 from ulna.formats.tflite.schema import Table, numbers
-from ulna.graph import Element, Quantization, UnsupportedError, Value, require
+from ulna.graph import Element, Quantization, UnsupportedError, Value, check_table, require
 from ulna.ops.elementwise import Convert, Reinterpret, multiply
 from ulna.ops.movement import Concat, Slice
 from ulna.ops.recurrent import Lstm, Recurrent, Rnn, Svdf
@@ -57,6 +57,7 @@ def _full_lstm(operator: Operator, op: Lstm) -> Value:
     weights = operands[:17] + operands[19:]
     for place, diagonal in enumerate(weights[4:8], 4):
         if diagonal and diagonal.known_shape and diagonal.rank == 1:
+            check_table(diagonal.size, diagonal.size)
             weights[place] = multiply(np.eye(diagonal.size, dtype=np.float32), diagonal)
     if x and x.quantization:
         inner = [operator.tensor(index) for index in numbers(operator.table, "Intermediates")]

@@ -1,0 +1,106 @@
+"""What nodes cost in memory and arithmetic, which is held to the limits before it is spent."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+from ulna.graph import Graph, LimitError, Node, Op, Value, check_tensor, within
+from ulna.ops.contraction import Contraction, Convolution, TransposedConvolution
+from ulna.ops.pooling import Pool
+
+#: What any node counts as, so that a loop of tiny ones is not free.
+_LEAST_OPERATIONS = 1000
+_folded: ContextVar[Counter[str] | None] = ContextVar("folded", default=None)
+
+
+@dataclass(frozen=True)
+class Repeating(Op):
+    """An op that runs a graph a number of times which follows from its inputs' shapes."""
+
+    body: Graph
+
+    def steps(self, *inputs: Value) -> int:
+        raise NotImplementedError
+
+
+def check_run(graph: Graph) -> None:
+    """Check a graph of core ops before it is compiled, as far as its shapes are known."""
+    results, total, node = set(graph.results), 0, None
+    try:
+        sizes = {value: _bytes(value) for value in graph.sources if value in graph.consumers}
+        for value in results:
+            if value.producer is None:
+                _bytes(value)
+        live = sum(sizes.values())
+        for node in graph.nodes:
+            total += _operations(node)
+            within("operations", total, "a run takes {} operations up to here")
+            for value in node.outputs:
+                sizes[value] = _bytes(value)
+                live += sizes[value]
+            within("memory_bytes", live, "a run holds {} bytes of tensors here")
+            for value in node.operands:
+                if graph.consumers[value][-1] is node and value not in results:
+                    live -= sizes.pop(value, 0)
+    except LimitError as error:
+        error.subject = error.subject or str(node or "the model's inputs and outputs")
+        raise
+
+
+@contextmanager
+def folding() -> Iterator[None]:
+    """All the nodes that are evaluated in the block share one allowance."""
+    spent = _folded.get()
+    outer = _folded.set(Counter() if spent is None else spent)
+    try:
+        yield
+    finally:
+        _folded.reset(outer)
+
+
+def check_evaluation(node: Node) -> None:
+    """Check a node of a core op before NumPy evaluates it."""
+    size, operations = sum(map(_bytes, node.outputs)), _operations(node)
+    if (spent := _folded.get()) is not None:
+        spent["bytes"] += size
+        spent["operations"] += operations
+        operations = spent["operations"]
+        within("folded_bytes", spent["bytes"], "the model's computed constants take {} bytes")
+    within("operations", operations, "it takes {} operations")
+
+
+def _bytes(value: Value) -> int:
+    shape = value.known_shape
+    return 0 if shape is None else check_tensor(shape, value.dtype.itemsize)
+
+
+def _operations(node: Node) -> int:
+    """The node's arithmetic. What it makes on the way, such as a padded image, is checked too."""
+    op, operands = node.op, node.operands
+    if not node.outputs or not node.is_determined:
+        return _LEAST_OPERATIONS
+    if isinstance(op, Repeating):
+        for inner in op.body.nodes:
+            sum(map(_bytes, inner.outputs))
+        step = sum(map(_operations, op.body.nodes))
+        return op.steps(*operands) * max(step, _LEAST_OPERATIONS)
+    count = node.output.size
+    if isinstance(op, Pool):
+        _check_padded(operands[0], op.geometry(operands[0].shape, op.window).padding)
+        count *= math.prod(op.window)
+    elif isinstance(op, Contraction):
+        x, weights = operands[:2]
+        if isinstance(op, Convolution):
+            _check_padded(x, op.geometry(x.shape, weights.shape[1:-1]).padding)
+        elif isinstance(op, TransposedConvolution):
+            _check_padded(node.output, op.spread(x.shape, weights.shape[1:-1]).padding)
+        count = op.products(x, weights, node.output)
+    return max(count, _LEAST_OPERATIONS)
+
+
+def _check_padded(image: Value, padding: tuple[tuple[int, int], ...]) -> None:
+    sizes = zip(image.shape, ((0, 0), *padding, (0, 0)), strict=True)
+    check_tensor([size + max(sum(pair), 0) for size, pair in sizes], image.dtype.itemsize)
