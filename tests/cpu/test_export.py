@@ -112,6 +112,12 @@ def test_mistakes_leave_no_files(tmp_path, capsys, arguments, message):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_file_in_place_of_the_folder_is_named(tmp_path, capsys):
+    (tmp_path / "taken").touch()
+    assert export(DIGITS, "-o", tmp_path / "taken") == 1
+    assert "cannot make the folder" in capsys.readouterr().err
+
+
 def test_a_detector_must_be_cut_short(tmp_path, capsys):
     path = model("ssd_mobilenet_v1_uint8")
     assert export(path, "-o", tmp_path) == 1

@@ -44,7 +44,11 @@ def export(
         raise InputError("the model takes one sample at a time", "export it with a batch of 1")
     with spinner("compiling"):
         files = files_for(fitted.graph, name, chosen)
-    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        cause = f"cannot make the folder {str(folder)!r} ({error.strerror})"
+        raise InputError(cause, "give -o a folder that you may write to") from error
     with ExitStack() as undo:  # An object must not be left beside another network's header.
         for file, content in files.items():
             write_atomically(folder / file, content)

@@ -70,7 +70,8 @@ def _lower_nodes(
 
     for node in graph.nodes:
         schedule.layers, schedule.readers = node.layers, _first_readers(graph, node.output)
-        operands, count = [value and tensor_of(value) for value in node.inputs], len(schedule.steps)
+        operands = [None if value is None else tensor_of(value) for value in node.inputs]
+        count = len(schedule.steps)
         for value, tensor in zip(node.outputs, _lower_node(schedule, node, operands), strict=True):
             assert (tensor.shape, tensor.element) == (value.shape, value.element), node
             if not tensor.home:
