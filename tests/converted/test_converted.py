@@ -25,14 +25,15 @@ def test_agrees_with_litert(name, precision):
     got = np.stack([network.run(sample)[0] for sample in samples])
     reference, default = (np.stack([invoke(each, [x])[0] for x in samples]) for each in engines)
 
+    # Much of an untrained network's output is the same for any input, and must not hide the rest.
     norm = np.linalg.norm
-    assert norm(reference - reference.mean(axis=0)) > 0.1 * norm(reference), (
-        "the input hardly counts"
-    )
+    varying = norm(reference - reference.mean(axis=0))
     if precision == "float":
         assert_matches([got], [reference])
     else:
-        assert norm(got - reference) <= max(2 * norm(default - reference), 0.05 * norm(reference))
+        allowed = min(0.05 * norm(reference), 0.5 * varying)
+        assert norm(got - reference) <= max(2 * norm(default - reference), allowed)
+    assert varying > 0.02 * norm(reference)
     left = [record for record in network.placement if record.backend != "CpuAcc"]
     assert len(left) <= max(1, len(network.placement) // 50), left
     assert "WHILE" not in [record.op for record in left]

@@ -90,6 +90,19 @@ def _erf(x: Expression) -> Expression:
     return (above * near / _polynomial(square, _ERF_BELOW)).clamp(-1, 1)
 
 
+#: The logarithm of the normal distribution's tail, fitted up to 14, where that is below any float.
+_LOG_TAIL = (
+    *(-0.693146501, -0.797912975, -0.3181147, -0.0368513674, 0.00546415419),
+    *(-0.000468629293, 5.35758305e-06, 2.47648798e-06, -1.29391773e-07),
+)
+
+
+def _gelu(x: Expression) -> Expression:
+    """Not through erf, which would cancel where x is negative."""
+    tail = exp(_polynomial(x.apply("fabs").clamp(0, 14), _LOG_TAIL))
+    return x * (x < 0).select(tail, x.like(1) - tail)
+
+
 def _gelu_tanh(x: Expression) -> Expression:
     slope = 2 * math.sqrt(2 / math.pi)
     return x * _sigmoid(_polynomial(x * x, [slope, slope * 0.044715]) * x)
@@ -146,7 +159,7 @@ APPROXIMATIONS: dict[Op, Callable[..., Expression]] = {
     elementwise.erf: _erf,
     elementwise.softplus: _softplus,
     elementwise.elu: lambda x: (x < 0).select(_exp_less_one(x), x),
-    elementwise.gelu: lambda x: x * _erf(x * math.sqrt(0.5)).apply("multiply_add", 0.5, 0.5),
+    elementwise.gelu: _gelu,
     elementwise.gelu_tanh: _gelu_tanh,
 }
 
