@@ -9,10 +9,10 @@ import pytest
 
 import ulna
 import ulna.cli
-from support.litert import one_operator, options
+from support.litert import File, one_operator, options
 from support.needs import ROOT
 from support.onnx_models import floats, model
-from support.tensors import f32
+from support.tensors import f32, tensor
 from ulna.graph.bounds import Limits
 
 HUGE, X = 2**31 - 1, f32(1, 4, 4, 3)
@@ -97,6 +97,15 @@ def test_options_that_unfold_without_end_are_refused():
     options = lists + b"k\0" + bytes([1, 3, 1, 1, 1, 11, 40, 2, 36, 1])
     with pytest.raises(ulna.ModelError, match="its options lack"):
         ulna.read(tflite("TFLite_Detection_PostProcess", [X], options))
+
+
+@pytest.mark.parametrize("others", [[], [None], [[1, 1], [1, 1]]])
+def test_wrong_operands_after_a_size_that_depends_on_data(others):
+    file, places = File(), tensor(np.int64)
+    (found,) = file.operator("WHERE", [file.add(tensor(bool, 3))], [places])
+    file.operator("TILE", [found, *map(file.add, others)], [places])
+    with pytest.raises(ulna.Error, match=r"TILE .*lacks an operand"):
+        ulna.load(file.content(), "CpuRef").run(*file.inputs)
 
 
 def test_a_limit_is_adjustable(monkeypatch):

@@ -125,6 +125,7 @@ def test_a_negative_index_does_not_wrap():
         ulna.read(file.content())
 
 
+@pytest.mark.filterwarnings("ignore:there is NaN")
 def test_damage_anywhere_gives_only_our_errors():
     content, intact = sparse(4).content(), 0
     for place in range(8, len(content)):

@@ -48,7 +48,7 @@ class Limits:
     #: How many times, on average, a TFLite file may call each of its subgraphs.
     subgraph_calls = _Limit(200)
     #: The trips of a loop that runs until a condition fails, with those of such loops inside it.
-    loop_trips = _Limit(100_000)
+    loop_trips = _Limit(20_000)
     #: The entries of a pooling window that is larger than its image.
     window = _Limit(1 << 16)
     #: The terms that a layer with no kernel of its own is spelt out in, such as an LpPool's taps.

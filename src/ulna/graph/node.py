@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
 import math
 import sys
@@ -227,12 +228,25 @@ class Op:
                 shapes = inferred if isinstance(inferred, list) else [inferred]
             except Undetermined:
                 pass
+            except (TypeError, AttributeError) as error:
+                # After a size that depends on data, a file's operands are first looked at here.
+                if None in inputs or not self._takes(len(inputs)):
+                    cause = f"it lacks an operand, or has too many, in the {len(inputs)} given"
+                    raise ModelError(cause, "export the model again") from error
+                raise
         node = Node(self, inputs)
         node.outputs = tuple(
             Value(element, shape, producer=node)
             for element, shape in zip(elements, shapes, strict=True)
         )
         return node
+
+    def _takes(self, count: int) -> bool:
+        try:
+            inspect.signature(getattr(self, "expand", self.infer)).bind(*range(count))
+        except TypeError:
+            return False
+        return True
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
         """An op that its module names is pickled by that name, as it may hold a lambda."""

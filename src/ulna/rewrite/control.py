@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ulna.graph import Array, Graph, Node, Value, ancestors, limits
+from ulna.graph import Array, Graph, Node, Value, ancestors
 from ulna.ops.checks import resolve_axis
 from ulna.ops.composite import Composite, expand
 from ulna.ops.control import If, While, holds
@@ -17,6 +17,8 @@ from ulna.rewrite.driver import Rule, rewrite
 
 #: A loop with more trips than these stays a `While`.
 MOST_SCANNED, MOST_UNROLLED = 10_000, 256
+#: The same, with the trips of the loops inside it.
+MOST_NESTED = 100_000
 
 
 def as_scan(node: Node, rules: Sequence[Rule]) -> list[Value] | None:
@@ -54,7 +56,7 @@ def as_scan(node: Node, rules: Sequence[Rule]) -> list[Value] | None:
         or any(rows.keys() & _sources(value) for value in body.outputs)
         or not all(inner.is_determined for inner in body.nodes)
         or any(following[value].shape != value.shape for value in carried)
-        or len(trips) * (1 + _inner_trips(body)) > limits.loop_trips
+        or len(trips) * (1 + _inner_trips(body)) > MOST_NESTED
     ):
         return None
 

@@ -83,7 +83,7 @@ def _import_pool_3d(name: str, op: type[AveragePool | MaxPool]) -> None:
         )
         padding = PADDINGS[getattr(tflite.Padding, options["padding"])]
         pooled = operator.apply(op(window[1:-1], strides=strides[1:-1], padding=padding))
-        activation = _POOL_ACTIVATIONS.get(options.get("activation"))
+        activation = _POOL_ACTIVATIONS.get(options.get("activation", ""))
         return activation(pooled) if activation else pooled
 
 
