@@ -10,7 +10,7 @@ PAGES = [
     page.relative_to(ROOT).as_posix() for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 ]
 #: Links to pages that are yet to be written.
-_AWAITED = {"SECURITY.md", "speed.md", "speed.svg"}
+_AWAITED = {"speed.md", "speed.svg"}
 _FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 
 
