@@ -192,7 +192,7 @@ def lstm_step(weights, x, hidden, cell, clip=np.inf):
     return shown, cell
 
 
-@pytest.mark.parametrize(("cifg", "extras"), itertools.product([False, True], repeat=2))
+@pytest.mark.parametrize(("cifg", "extras"), [*itertools.product([False, True], repeat=2)])
 def test_lstm_sequence(cifg, extras):
     weights, first = lstm_weights(cifg, extras), (floats(4, 2 if extras else 3), floats(4, 3))
     states = [first]

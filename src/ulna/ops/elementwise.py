@@ -166,6 +166,9 @@ class Clamp(Elementwise):
 
     def bounds(self, x: Value) -> Array:
         """`low` and `high` in the type that the arithmetic is done in."""
+        if (dtype := x.element.real.dtype).kind in "iu":  # A cast would wrap.
+            least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+            return np.array([min(max(each, least), most) for each in (self.low, self.high)], dtype)
         with np.errstate(over="ignore"):
             return cast(np.array([self.low, self.high]), x.element.real.dtype)
 

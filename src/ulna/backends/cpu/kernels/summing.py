@@ -76,7 +76,7 @@ def sum_tile(
     # Integers may be read past a run's end, as their weights are zero. A float there might be NaN.
     readable = length if dot.total.kind == "f" else steps * panels.depth
     pieces, rest = divmod(readable, group * panels.depth)
-    unroll = max(UNROLLED_PRODUCTS // (len(sums) * len(sums[0]) * group), 1)
+    unroll = max(UNROLLED_PRODUCTS // (len(sums) * len(sums[0]) * group), dot.rows)
     for run in kernel.every(runs, unroll // -(-steps // group)):
         for piece in kernel.each(pieces, unroll):
             take(run, piece * group, group, group * panels.depth)

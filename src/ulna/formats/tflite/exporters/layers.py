@@ -145,6 +145,8 @@ def _dilated(weights: Value, gaps: Shape) -> Value:
 def _matrix_product(op: MatMul, node: Node) -> Export:
     x, weights, *bias = node.operands
     if weights.data is not None and weights.rank == 2:
+        if x.known_shape is not None and x.rank > 6:
+            raise UnsupportedError("a dense layer on more than 6 axes")
         options = activated(
             "FullyConnectedOptions",
             KeepNumDims=x.known_shape is None or x.rank > 2,
