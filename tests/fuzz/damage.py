@@ -100,7 +100,8 @@ def sweep(format, numbers, keep=None):
             print(f"{format} copy {number}: {name}")
             if keep:
                 (keep / f"{number}.{format}").write_bytes(content)
-    print(f"{format}: {dict(counts)}; the slowest took {slowest:.1f} s")
+        if counts.total() % 100 == 0 or number == numbers[-1]:
+            print(f"{format}: {dict(counts)}; the slowest took {slowest:.1f} s", flush=True)
     return counts.total() - counts["ran"] - counts["refused"]
 
 
@@ -114,7 +115,7 @@ def main():
     numbers = range(options.start, options.start + options.count)
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as os.environ["ULNA_CACHE_DIR"]:
-        return any([sweep(format, numbers, options.keep) for format in options.formats])  # noqa: C419
+        return sum(sweep(format, numbers, options.keep) for format in options.formats) > 0
 
 
 if __name__ == "__main__":

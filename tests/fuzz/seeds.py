@@ -67,11 +67,12 @@ def _onnx():
 
 def _with_constants(case):
     """One of ONNX's node tests, with all inputs but the first stored where damage can hit."""
-    from onnx import ModelProto, numpy_helper
+    from onnx import ModelProto, TensorProto, numpy_helper
 
     proto = ModelProto.FromString(case.model.SerializeToString())
     for info, data in list(zip(proto.graph.input, case.data_sets[0][0], strict=True))[1:]:
-        proto.graph.initializer.append(numpy_helper.from_array(np.asarray(data), info.name))
+        array = numpy_helper.to_array(data) if isinstance(data, TensorProto) else np.asarray(data)
+        proto.graph.initializer.append(numpy_helper.from_array(array, info.name))
     return proto.SerializeToString()
 
 
