@@ -64,6 +64,11 @@ EXCESSES = {
     "rank": onnx("y = Unsqueeze (x, a)", a=np.arange(40)),
     "layers": functions(12, 8),
     "nesting": functions(20, 1),
+    "loop_trips": onnx(
+        """y = Loop (n, "", x) <body = b (int64 i, bool c, s) => (d, t) {
+        d = Identity (c) t = Neg (s) }>""",
+        n=2**40,
+    ),
     "window": pool(9999),
     "terms": onnx("y = LpPool <kernel_shape=[99,99], pads=[99,99,99,99]> (x)"),
     "table/tflite": tflite("RESIZE_BILINEAR", [X, [HUGE, 4]]),

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 from ulna.graph import Graph, Node, Op, Shape, Value, constant
 from ulna.ops.composite import Composite, expand
@@ -11,6 +12,9 @@ from ulna.ops.scan import Scan
 from ulna.ops.shapes import ShapeOf
 from ulna.rewrite.control import as_scan, unrolled
 from ulna.rewrite.driver import Replacement, Rule, Unshared, rewrite, rule
+
+#: The operands on which each loop's body stayed a `While`, which takes seconds to find out again.
+_unresolved = WeakKeyDictionary[Graph, set[object]]()
 
 
 @rule(Op)
@@ -59,7 +63,17 @@ def take_known_branch(node: Node, _: Unshared) -> Replacement:
 def resolve_counted_loop(node: Node, _: Unshared) -> Replacement:
     if any(value.known_shape is None for value in node.operands):
         return None
-    return as_scan(node, RESOLVING) or unrolled(node, FOLDING)
+    assert isinstance(node.op, While)
+    given = tuple(
+        (value.shape, None if value.data is None else value.data.flat[:32].tobytes())
+        for value in node.operands
+    )
+    if given in _unresolved.get(node.op.body, ()):
+        return None
+    results = as_scan(node, RESOLVING) or unrolled(node, FOLDING)
+    if results is None:
+        _unresolved.setdefault(node.op.body, set()).add(given)
+    return results
 
 
 FOLDING = (fold_constants, fold_shape)

@@ -21,9 +21,10 @@ from ulna.graph import (
     Value,
     check_terms,
     constant,
+    within,
 )
 from ulna.ops.control import If, While
-from ulna.ops.elementwise import add, bitwise_and, less
+from ulna.ops.elementwise import Reinterpret, add, bitwise_and, less
 from ulna.ops.movement import Concat, Reshape
 from ulna.ops.scan import scan
 from ulna.ops.slicing import Reverse, Stack, Unstack, reshaped
@@ -59,6 +60,17 @@ def _append(rows: Value, row: Value) -> Value:
     return Concat(0)(rows, row) if rows.shape[0] else row
 
 
+def _never_breaks(condition: Value | None, body: Graph) -> bool:
+    """Whether a loop has no condition, or a true one that its body only hands on."""
+    if condition is None:
+        return True
+    going = body.outputs[0]
+    while going.producer and isinstance(going.producer.op, Reinterpret):
+        going = going.producer.operands[0]
+    values = [condition] if going is body.inputs[1] else [condition, going]
+    return all(value.data is not None and value.data.all() for value in values)
+
+
 @operator("Loop")
 def loop(
     trips: Value | None = None,
@@ -71,6 +83,8 @@ def loop(
     inner, count = scope.nested(), len(carried)
     graph = _body(inner, body, [INT64, BOOL, *(value.element for value in carried)])
     (trip, _, *own), (going, *results) = graph.inputs, graph.outputs
+    if trips and trips.data is not None and _never_breaks(condition, graph):
+        within("loop_trips", trips.integers[0], "the loop makes {} trips")
     limit = Value(INT64, None)
     rows = [Value(value.element, None) for value in results[count:]]
     appended = [
