@@ -93,12 +93,18 @@ def _operations(node: Node) -> int:
         count *= math.prod(op.window)
     elif isinstance(op, Contraction):
         x, weights = operands[:2]
-        if isinstance(op, Convolution):
+        if isinstance(op, Convolution) and _may_pad_far(op):
             _check_padded(x, op.geometry(x.shape, weights.shape[1:-1]).padding)
         elif isinstance(op, TransposedConvolution):
             _check_padded(node.output, op.spread(x.shape, weights.shape[1:-1]).padding)
         count = op.products(x, weights, node.output)
     return max(count, _LEAST_OPERATIONS)
+
+
+def _may_pad_far(op: Convolution) -> bool:
+    """Working out a geometry slows each start, and a thin border needs no check."""
+    widths = () if isinstance(op.padding, str) else [max(pair) for pair in op.padding]
+    return max((1, *op.dilations, *widths)) > 3
 
 
 def _check_padded(image: Value, padding: tuple[tuple[int, int], ...]) -> None:
