@@ -137,17 +137,7 @@ def is_float(name):
     return name.endswith(("f32", "f16"))
 
 
-_COARSE_LOGITS = pytest.mark.xfail(
-    reason="one step of its logits moves an unsure score by 11, and LiteRT's kernel sets are equal",
-    raises=AssertionError,
-    strict=True,
-)
-
-
-@pytest.mark.parametrize(
-    "name",
-    [pytest.param(name, marks=[_COARSE_LOGITS] * (name == "lstm_mnist_int8")) for name in MODELS],
-)
+@pytest.mark.parametrize("name", MODELS)
 def test_agrees_with_litert_end_to_end(name):
     """The runs follow one another, so a model with state must carry it as LiteRT does."""
     results, expected = ulna_results(name, network(name)), litert_results(name, reference=False)

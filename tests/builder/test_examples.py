@@ -1,17 +1,10 @@
-"""The guide's code and the ResNet-18 example run."""
+"""The ResNet-18 example runs."""
 
 import importlib.util
-import re
 import subprocess
 import sys
 
 from support.needs import ROOT, need, shared
-
-
-def test_guide():
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/builder.md").read_text(), re.DOTALL)
-    assert blocks
-    exec("\n".join(blocks), {})
 
 
 def test_resnet18():

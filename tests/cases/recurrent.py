@@ -6,7 +6,8 @@ from support.case import Case
 from support.tensors import f32, int8, int16, per_channel, tensor, uint8
 from ulna.graph import Quantization
 from ulna.ops.elementwise import Clamp
-from ulna.ops.recurrent import Lstm, Rnn, Svdf
+from ulna.ops.lstm import Lstm
+from ulna.ops.recurrent import Rnn, Svdf
 
 
 def _float(*shape):

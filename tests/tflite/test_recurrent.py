@@ -95,7 +95,8 @@ def test_lstm(name, features, kind):
     time = 1 if (features, kind) == ("projection norm", "integer") else TIME
     shape = (BATCH, FEATURES) if name == "LSTM" else (BATCH, time, FEATURES)
     file = lstm_file(name, shape, features, kind, cellClip=0.75, projClip=0.25)
-    assert_runs_agree(file, kind == "integer", kind == "hybrid")
+    steps = int(kind == "integer" and "norm" in features)  # The rest has LiteRT's very bits.
+    assert_runs_agree(file, steps, hybrid=kind == "hybrid")
 
 
 # With no activation LiteRT never fills the buffer that it then multiplies, so it is no judge.

@@ -7,7 +7,7 @@ from ulna.builder.core import Core, Operand, Options, Tensor, Type, choose, elem
 from ulna.graph import Op, require
 from ulna.ops.detection import DetectionPostProcess
 from ulna.ops.elementwise import Clamp, sigmoid, tanh
-from ulna.ops.recurrent import Lstm, LstmWeights
+from ulna.ops.lstm import Lstm, LstmWeights
 
 ACTIVATIONS: dict[str, Op | None] = {
     "tanh": tanh,

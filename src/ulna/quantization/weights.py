@@ -8,7 +8,7 @@ import numpy as np
 from ulna.graph import FLOAT32, Graph, Node, Value
 from ulna.ops.elementwise import Convert
 from ulna.ops.indexing import Gather
-from ulna.ops.recurrent import Lstm
+from ulna.ops.lstm import Lstm
 from ulna.ops.scan import Scan
 from ulna.quantization.conversion import ASKED, Conversion, Step, channel_axis
 from ulna.quantization.parameters import Scheme, rounded_weights

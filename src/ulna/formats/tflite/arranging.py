@@ -32,8 +32,8 @@ from ulna.ops.contraction import (
     TransposedConvolution,
 )
 from ulna.ops.elementwise import Convert
+from ulna.ops.lstm import Lstm
 from ulna.ops.movement import Broadcast, Reshape, Slice
-from ulna.ops.recurrent import Lstm
 from ulna.rewrite import prepare
 from ulna.rewrite.batch import rebatch
 from ulna.rewrite.driver import Replacement, Unshared, rewrite, rule, substitute

@@ -15,8 +15,8 @@ from ulna.formats.tflite.records import Record
 from ulna.graph import INT32, Array, Graph, Node, State, UnsupportedError, Value
 from ulna.ops.elementwise import Clamp, Convert
 from ulna.ops.interpreter import holding
+from ulna.ops.lstm import Lstm
 from ulna.ops.movement import Reshape
-from ulna.ops.recurrent import Lstm
 from ulna.ops.shapes import ShapeOf
 
 

@@ -9,7 +9,7 @@ from ulna.formats.armnn.exporters.plan import Plan, exports
 from ulna.formats.armnn.layers.recurrent import ACTIVATIONS, GATES
 from ulna.formats.armnn.tensors import Info, Stored
 from ulna.graph import Element, Value
-from ulna.ops.recurrent import Lstm, LstmWeights
+from ulna.ops.lstm import Lstm, LstmWeights
 
 _TANH = 4
 

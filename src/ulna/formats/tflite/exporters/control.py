@@ -17,9 +17,9 @@ from ulna.ops.detection import DetectionPostProcess, NonMaxSuppression
 from ulna.ops.elementwise import Convert, add, less, multiply
 from ulna.ops.indexing import Gather
 from ulna.ops.interpreter import inline
+from ulna.ops.lstm import Lstm
 from ulna.ops.matrices import zero
 from ulna.ops.movement import Broadcast, Reshape
-from ulna.ops.recurrent import Lstm
 from ulna.ops.scan import Scan
 from ulna.ops.slicing import Paste
 from ulna.rewrite.driver import rewrite

@@ -10,8 +10,9 @@ from ulna.formats.tflite.importing import Operator, fused_activation, imports
 from ulna.formats.tflite.schema import Table, numbers
 from ulna.graph import Element, Quantization, UnsupportedError, Value, check_table, require
 from ulna.ops.elementwise import Convert, Reinterpret, multiply
+from ulna.ops.lstm import Lstm
 from ulna.ops.movement import Concat, Slice
-from ulna.ops.recurrent import Lstm, Recurrent, Rnn, Svdf
+from ulna.ops.recurrent import Recurrent, Rnn, Svdf
 
 
 def _operands(operator: Operator, count: int) -> list[Value | None]:
