@@ -9,8 +9,6 @@ from support.needs import ROOT
 PAGES = [
     page.relative_to(ROOT).as_posix() for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 ]
-#: Links to pages that are yet to be written.
-_AWAITED = {"speed.md", "speed.svg"}
 _FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 
 
@@ -45,8 +43,6 @@ def test_links_resolve(page):
     for link in re.findall(r"\]\((?!\w+:)([^)\s]+)\)", _FENCED.sub("", text(page))):
         name, _, anchor = link.partition("#")
         target = (ROOT / page).parent / name if name else ROOT / page
-        if target.name in _AWAITED and not target.exists():
-            continue
         if not target.exists() or (anchor and anchor not in anchors(target)):
             broken.append(link)
     assert not broken

@@ -17,6 +17,7 @@ from ulna.formats.tflite.importing import IMPORTERS
 from ulna.formats.tflite.schema import names
 from ulna.graph import Op
 from ulna.ops.composite import Composite
+from ulna.ops.cost import Repeating
 from ulna.ops.elementwise import Function
 from ulna.ops.sliding import Sliding
 
@@ -102,7 +103,7 @@ def op_lines():
             for op in vars(module).values()
             if isinstance(op, type) and issubclass(op, Op) and op.__module__ == module.__name__
         ]
-        bases = {Composite, Sliding, *(base for op in ops for base in op.__bases__)}
+        bases = {Composite, Repeating, Sliding, *(base for op in ops for base in op.__bases__)}
         leaves = [op for op in ops if op not in bases and not issubclass(op, Function)]
         core, composites = (
             [op.__name__ for op in leaves if issubclass(op, Composite) == wanted]

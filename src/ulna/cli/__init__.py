@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from functools import partial
 from importlib import import_module
@@ -62,7 +63,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
     watching = WATCHER.set(partial(spinner, "compiling"))
     try:
-        _application(sys.argv[1:] if arguments is None else arguments)(arguments, prog_name="ulna")
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
+            application = _application(sys.argv[1:] if arguments is None else arguments)
+            application(arguments, prog_name="ulna")
     except KeyboardInterrupt:
         sys.exit(130)
     except (Error, MemoryError) as error:

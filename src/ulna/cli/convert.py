@@ -22,8 +22,11 @@ def convert(
     outputs: options.Outputs = None,
     signature: options.Signature = None,
     sha256: options.Sha256 = None,
+    backends: options.UnusedBackends = None,
+    threads: options.UnusedThreads = None,
 ) -> None:
     """Write a model in the format that the name of OUT ends in."""
+    options.note_unused(backends, threads)
     graph = with_shapes(options.read_graph(model, signature, outputs, sha256), shape)
     save(graph, target)
     note_closed_axes(graph, target)

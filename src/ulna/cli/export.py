@@ -30,8 +30,11 @@ def export(
     signature: options.Signature = None,
     fast_math: options.FastMath = False,
     sha256: options.Sha256 = None,
+    backends: options.UnusedBackends = None,
+    threads: options.UnusedThreads = None,
 ) -> None:
     """Compile a model to an object file and a C header, for a device that has no Python."""
+    options.note_unused(backends, threads)
     registry.choose(["CpuAcc"])  # This says why, if LLVM is missing.
     from ulna.backends.cpu.export import export as files_for
     from ulna.backends.cpu.export.targets import named_target

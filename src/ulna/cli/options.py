@@ -21,6 +21,8 @@ Model: TypeAlias = Annotated[
 Backends: TypeAlias = Annotated[
     str, Option("--backends", metavar="A,B", help="Backends in order of preference.")
 ]
+UnusedBackends: TypeAlias = Annotated[str | None, Option("--backends", hidden=True)]
+UnusedThreads: TypeAlias = Annotated[int | None, Option("--threads", hidden=True)]
 Threads: TypeAlias = Annotated[
     int | None,
     Option("--threads", metavar="N", help="By default, the cores that are available, up to 4."),
@@ -48,6 +50,12 @@ Sha256: TypeAlias = Annotated[
     str | None, Option("--sha256", metavar="DIGEST", help="Refuse a model with another digest.")
 ]
 Json: TypeAlias = Annotated[bool, Option("--json", help="Report in JSON.")]
+
+
+def note_unused(backends: str | None, threads: int | None) -> None:
+    """Every command takes these two, so that scripts can share them, but some run nothing."""
+    if backends or threads:
+        note("this command runs nothing, so --backends and --threads have no effect")
 
 
 def read_graph(

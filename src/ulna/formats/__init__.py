@@ -5,6 +5,7 @@ has `read(content, folder)`, and its module `writer`, if it has one, has `write(
 """
 
 import os
+import re
 import warnings
 from importlib import import_module
 from pathlib import Path
@@ -41,7 +42,8 @@ def read(source: Source, *, sha256: str | None = None) -> Graph:
     """
     if not isinstance(source, Source):
         raise ModelError(f"a model is read from a path or from bytes, not {type(source).__name__}")
-    with blame(source if isinstance(source, str | os.PathLike) else "the model's bytes"), folding():
+    name = str(source) if isinstance(source, str | os.PathLike) else "the model's bytes"
+    with blame(re.sub("^hf:/+", "hf://", name)), folding():  # `Path` merges the two slashes.
         graph = _parse(*fetch(source, sha256))
     if layers := [f"{repr(layer.op)[1:-1]} {layer.name!r}" for layer in nan_weights(graph)]:
         others = f" and {len(layers) - 3} more layers" * (len(layers) > 3)

@@ -221,7 +221,7 @@ def compile(
         signature: The model's entry point to run, whose names its inputs and outputs then have.
         outputs: Names of tensors to return in place of the model's outputs.
         optimize: `False` skips the rewrites, so that they can be checked.
-        fp16: Store inner float tensors as halves.
+        fp16: Store inner float tensors as halves, which GpuAcc does.
         fast_math: Allow coarser float arithmetic.
         pin: The backend that each named layer must run on.
         debug: Called in each run with every layer, its output's `TensorInfo` and that output.
