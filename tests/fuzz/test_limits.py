@@ -164,10 +164,11 @@ def test_nan_weights_are_reported_by_layer(name, dtype, tmp_path, capsys):
     bad = np.array([np.nan, 1, -np.nan], sound.dtype)
     content = onnx("a = Add (x, v) y = Mul (a, w)", f"({name}[3] x) => (y)", v=sound, w=bad)
     (path := tmp_path / "model.onnx").write_bytes(content)
-    with (
-        pytest.warns(UserWarning, match="NaN in the weights of Mul 'y'$"),
-        pytest.raises(SystemExit),
-    ):
+    with pytest.warns(UserWarning, match="NaN in the weights of Mul 'y'$"):
+        ulna.read(path)
+    with pytest.raises(SystemExit):
         ulna.cli.main(["inspect", str(path), "--json", "--backends", "CpuRef"])
-    layers = json.loads(capsys.readouterr().out)["layers"]
+    printed = capsys.readouterr()
+    assert "warning: there is NaN in the weights of Mul 'y'" in printed.err
+    layers = json.loads(printed.out)["layers"]
     assert [layer["nan_weights"] for layer in layers] == [0, 2]

@@ -19,7 +19,7 @@ from ulna.lower.primitives import Program, Repeat, Step
 from ulna.lower.views import Buffer
 
 #: A step of fewer cycles than this is quicker on one thread than shared.
-SHARED_CYCLES = 12_000
+SHARED_CYCLES = 3000
 
 
 class Assembly:

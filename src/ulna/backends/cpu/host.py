@@ -11,9 +11,7 @@ from pathlib import Path
 import llvmlite.binding as llvm
 
 from ulna.backends.cores import SYSFS, core_fact, fast_cores
-from ulna.backends.cpu.arm import arm_levels
 from ulna.backends.cpu.target import Target
-from ulna.backends.cpu.x86 import x86_levels
 from ulna.graph import BackendError
 
 #: How systems tell of an Arm feature: Linux's entry of the auxiliary vector and the bit in it,
@@ -47,8 +45,12 @@ def targets_for(triple: str, tuning: str, features: Collection[str]) -> dict[str
     """For each name that `ULNA_ISA` may have, the best target within it that these features run."""
     levels = [Target("generic", triple, cpu="")]
     if triple.startswith(("aarch64", "arm64")):
+        from ulna.backends.cpu.arm import arm_levels  # A start needs only one of these.
+
         levels = arm_levels(triple, tuning, "fullfp16" in features)
     elif triple.startswith("x86_64"):
+        from ulna.backends.cpu.x86 import x86_levels
+
         levels = x86_levels(triple, tuning)
     targets = {}
     for target in levels:

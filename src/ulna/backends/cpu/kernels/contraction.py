@@ -24,6 +24,8 @@ from ulna.lower.views import dense_strides
 
 #: The weights that every row passes before the next are taken up: a part of the second-level cache.
 BLOCK_BYTES = 96 * 1024
+#: The bytes that come from beyond that cache in a cycle.
+FETCHED_PER_CYCLE = 12
 #: An epilogue of this many operations is not written out for every row of a tile.
 LONG_EPILOGUE = 10
 
@@ -40,7 +42,9 @@ def emit_contraction(kernel: Kernel, step: Step, core: Contraction) -> None:
     else:
         _Direct(kernel, matrices, tile, weights).emit()
     vectors = math.prod(step.out.shape) / tile.panels.lanes
-    kernel.cycles = cycles + vectors * operations(step.value) / 2
+    # With few rows the time goes on fetching weights, which threads also share between their caches.
+    fetched = 0 if weights is None else weights.size * (4 if weights.dtype.kind == "f" else 1)
+    kernel.cycles = max(cycles, fetched / FETCHED_PER_CYCLE) + vectors * operations(step.value) / 2
 
 
 def _dots(target: Target, core: Contraction, weights: Array | None) -> list[Dot]:

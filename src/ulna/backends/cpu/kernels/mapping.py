@@ -21,6 +21,8 @@ from ulna.lower.views import merged_shape
 
 #: An axis of up to this many vectors is written out, to save a loop round so little work.
 SHORT_AXIS = 4
+#: The bytes that a copy moves in a cycle, beyond the first-level cache.
+MOVED_PER_CYCLE = 8
 #: The most vectors that are transposed together.
 TRANSPOSED_VECTORS = 8
 
@@ -28,7 +30,8 @@ TRANSPOSED_VECTORS = 8
 def emit_map(kernel: Kernel, step: Step) -> None:
     *outer, size = shape = merged_shape(step.views)
     native, cost = kernel.target.lanes(FLOAT32), operations(step.value) + 1
-    kernel.cycles = math.prod(shape) / native * cost / 2
+    moved = step.out.dtype.itemsize * bool(step.value.views) / MOVED_PER_CYCLE
+    kernel.cycles = math.prod(shape) * max(cost / native / 2, moved)
     # Two registers of floats fill one of codes, and give a long expression two chains to overlap.
     lanes = fitting_lanes(size, native * (4 if cost < 4 else 2))
     if step.offset:
