@@ -42,7 +42,7 @@ def emit_contraction(kernel: Kernel, step: Step, core: Contraction) -> None:
     else:
         _Direct(kernel, matrices, tile, weights).emit()
     vectors = math.prod(step.out.shape) / tile.panels.lanes
-    # With few rows the time goes on fetching weights, which threads also share between their caches.
+    # With few rows the time goes on fetching weights, which threads also split between caches.
     fetched = 0 if weights is None else weights.size * (4 if weights.dtype.kind == "f" else 1)
     kernel.cycles = max(cycles, fetched / FETCHED_PER_CYCLE) + vectors * operations(step.value) / 2
 
