@@ -1,6 +1,5 @@
 """Files that Ulna writes mean the same to Ulna and to the real Arm NN 20.08."""
 
-import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -12,6 +11,7 @@ import ulna
 import ulna.compat.pyarmnn as ann
 from cases import CASES
 from support import needs
+from support.needs import sample
 from support.numbers import assert_matches
 from support.pyarmnn import layers
 from support.pyarmnn.net import Net
@@ -118,7 +118,7 @@ def test_every_layer_through_a_file(name, arm_nn):
 
 def test_every_op_is_written_exactly_or_refused():
     """Set ULNA_TEST_ALL for the whole table."""
-    written, cases = 0, list(CASES.items())[:: 1 if os.environ.get("ULNA_TEST_ALL") else 5]
+    written, cases = 0, sample(CASES.items(), 5)
     for name, case in cases:
         graph, inputs = case.build()
         try:

@@ -1,6 +1,5 @@
 """Files that Ulna writes, as LiteRT runs them. Set ULNA_TEST_ALL for every row of the tables."""
 
-import os
 import re
 from dataclasses import replace
 
@@ -12,6 +11,7 @@ from cases import CASES
 from support import needs
 from support.case import Case
 from support.litert import interpreter, invoke
+from support.needs import sample
 from support.numbers import assert_matches
 from support.rows import all_rows
 from support.saving import in_litert, rewritten
@@ -25,7 +25,6 @@ from ulna.ops.movement import Pad, Slice, Transpose
 from ulna.ops.pooling import AveragePool, MaxPool
 from ulna.ops.reduction import Softmax
 
-STRIDE = 1 if os.environ.get("ULNA_TEST_ALL") else 3
 #: Where LiteRT's kernels stop or differ: NaN, a function's domain, overflow, coarser arithmetic.
 BEYOND_LITERT = re.compile(
     r"special|nan|exp-range|convert-edges|erf-tiny|beyond-int32|segment-sum|(sqrt|log)-int"
@@ -66,7 +65,7 @@ EDGES = {
     ),
 }
 GRAPHS = EDGES | dict(
-    [item for item in CASES.items() if not BEYOND_LITERT.search(item[0])][::STRIDE]
+    sample([item for item in CASES.items() if not BEYOND_LITERT.search(item[0])], 3)
 )
 
 
@@ -81,7 +80,7 @@ def test_an_op_runs_in_litert_or_is_refused(name):
     assert_close(got, ulna.compile(graph, "CpuRef").run(*inputs), name, graph.outputs)
 
 
-@pytest.mark.parametrize("row", list(all_rows())[::STRIDE], ids=str)
+@pytest.mark.parametrize("row", sample(all_rows(), 3), ids=str)
 def test_an_operator_is_written_again_or_refused(row):
     file = row.file()
     try:

@@ -19,11 +19,14 @@ from ulna.ops.reduction import Reduce
 ONE = np.int64(2**15 - 1)
 
 
+def plain(x: Value) -> Value:
+    """The stored integers, with no quantisation."""
+    return Reinterpret(Element(x.dtype))(x)
+
+
 def centred(x: Value) -> Value:
     """The stored integers less their zero point, in 64 bits."""
-    return add(
-        Convert()(Reinterpret(Element(x.dtype))(x), into=INT64), -x.element.zero_point(x.rank)
-    )
+    return add(Convert()(plain(x), into=INT64), -x.element.zero_point(x.rank))
 
 
 def stored(x: Value, element: Element) -> Value:
@@ -39,8 +42,7 @@ def saturated(x: Value) -> Value:
 
 def dense(x: Value, weights: Value, bias: Value | None, scales: Array) -> Value:
     """`x @ weights.T + bias` in steps of `scales`. The weights' zero point must be 0."""
-    plain = (Reinterpret(Element(each.dtype))(each) for each in (x, weights))
-    total = Convert()(MatMul(transposed=True)(*plain, into=INT32), into=INT64)
+    total = Convert()(MatMul(transposed=True)(plain(x), plain(weights), into=INT32), into=INT64)
     start = multiply(Reduce("sum")(centred(weights), -1), -x.element.zero_point())
     start = add(start, Convert()(bias, into=INT64)) if bias else start
     return scaled(add(total, start), weights.element.scale() * x.element.scale() / scales)

@@ -151,7 +151,7 @@ class Lstm(Recurrent):
         units, bits = cell.shape[1], -int(np.log2(cell.element.scale()))
         scales = np.repeat([gate.sums.scale() for gate in gates], units)
         inner = Element(hidden.dtype, self.unprojected or hidden.quantization)
-        bias = None if gates[0].norm else Concat(0)(*(_stored(gate.bias) for gate in gates))
+        bias = None if gates[0].norm else Concat(0)(*(fixed.plain(gate.bias) for gate in gates))
         products = fixed.dense(x, _stack([gate.weights for gate in gates]), bias, scales)
         recurrent = _stack([gate.recurrent for gate in gates])
 
@@ -182,7 +182,7 @@ class Lstm(Recurrent):
             shown = multiply(fixed.sigmoid(total(-1, new)), fixed.tanh(new, 15 - bits))
             result = fixed.stored(fixed.scaled(shown, np.float32(2**-30) / inner.scale()), inner)
             if given.projection:
-                extra = given.projection_bias and _stored(given.projection_bias)
+                extra = given.projection_bias and fixed.plain(given.projection_bias)
                 projected = fixed.dense(result, given.projection, extra, hidden.element.scale())
                 result = _clip(fixed.stored(projected, hidden.element), self.projection_clip)
             return [Convert()(result, into=hidden.element), fixed.stored(new, cell.element)]
@@ -252,7 +252,7 @@ def _normalised(gate: _Gate, sums: Value) -> Value:
 
 def _standardise(x: Value) -> Value:
     """Quantised rows at mean 0 and variance 1, by steps that round alike on every device."""
-    entries, count = Convert()(_stored(x), into=INT64), np.int64(x.shape[-1])
+    entries, count = Convert()(fixed.plain(x), into=INT64), np.int64(x.shape[-1])
     total = Reduce("sum", keep_axes=True)
     sums, squares = total(entries, -1), total(multiply(entries, entries), -1)
     spread = Convert()(subtract(multiply(squares, count), multiply(sums, sums)), into=FLOAT32)
@@ -267,12 +267,8 @@ def _clip(x: Value, limit: float) -> Value:
     return Clamp(-limit, limit)(x) if limit else x
 
 
-def _stored(x: Value) -> Value:
-    return Reinterpret(Element(x.dtype))(x)
-
-
 def _bias(bias: Value, integer: bool) -> Value:
-    return _stored(bias) if integer else Convert()(bias)
+    return fixed.plain(bias) if integer else Convert()(bias)
 
 
 def _stack(matrices: Sequence[Value]) -> Value:
@@ -284,5 +280,5 @@ def _stack(matrices: Sequence[Value]) -> Value:
         require(not matrix.element.axis, f"weights with {matrix.quantization} need them on axis 0")
         scales += [np.broadcast_to(matrix.element.scale(), matrix.shape[:1])]
         zero_points += [np.broadcast_to(matrix.element.zero_point(), matrix.shape[:1])]
-    rows = Concat(0)(*map(_stored, matrices))
+    rows = Concat(0)(*map(fixed.plain, matrices))
     return Reinterpret(Element(rows.dtype, Quantization(scales, zero_points, axis=0)))(rows)

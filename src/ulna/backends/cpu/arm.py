@@ -41,8 +41,7 @@ class AArch64(Target):
 
     def pause(self, function: Function) -> None:
         # Most cores treat `yield` as nothing at all, where this barrier really waits a little.
-        function.declarations.add("declare void @llvm.aarch64.isb(i32)")
-        function.call(function.symbol("llvm.aarch64.isb"), function.number(15, INT32))
+        function.effect("llvm.aarch64.isb", function.number(15, INT32))
 
 
 def _by_quarters(table: Pointer, index: Vector) -> Vector:

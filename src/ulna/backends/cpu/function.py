@@ -89,6 +89,12 @@ class Function:
         call = f"call {result} @{name}({', '.join(map(str, arguments))})"
         return Vector(self, self.assign(call), dtype, lanes)
 
+    def effect(self, name: str, *arguments: Pointer | Vector) -> None:
+        """Call an intrinsic that has no result."""
+        types = ", ".join("ptr" if isinstance(each, Pointer) else each.type for each in arguments)
+        self.declarations.add(f"declare void @{name}({types})")
+        self.call(self.symbol(name), *arguments)
+
     def call(self, callee: Pointer, *arguments: Pointer | Index) -> None:
         typed = (str(self.index(each) if isinstance(each, int) else each) for each in arguments)
         self.emit(f"call void {callee.name}({', '.join(typed)})")

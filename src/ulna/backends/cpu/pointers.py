@@ -77,8 +77,8 @@ class Pointer:
 
     def prefetch(self) -> None:
         """Start to bring this line into the second-level cache. Any address is harmless."""
-        self.function.declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
-        self.function.emit(f"call void @llvm.prefetch.p0({self}, i32 0, i32 2, i32 1)")
+        reading, level, data = (self.function.number(each, np.int32) for each in (0, 2, 1))
+        self.function.effect("llvm.prefetch.p0", self, reading, level, data)
 
     def follow(self, dtype: DTypeLike = BYTE) -> Pointer:
         """The pointer that is stored here."""

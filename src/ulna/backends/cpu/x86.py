@@ -93,20 +93,15 @@ class X86(Target):
 
     @contextmanager
     def flushing(self, function: Function) -> Iterator[None]:
-        def call(name: str, word: Pointer) -> None:
-            function.declarations.add(f"declare void @llvm.x86.sse.{name}(ptr)")
-            function.call(function.symbol(f"llvm.x86.sse.{name}"), word)
-
         before = function.stack(INT32, 2)
-        call("stmxcsr", before)
+        function.effect("llvm.x86.sse.stmxcsr", before)
         (during := before + 1).store(before.load().apply("or", _FLUSH_RESULTS | _FLUSH_OPERANDS))
-        call("ldmxcsr", during)
+        function.effect("llvm.x86.sse.ldmxcsr", during)
         yield
-        call("ldmxcsr", before)
+        function.effect("llvm.x86.sse.ldmxcsr", before)
 
     def pause(self, function: Function) -> None:
-        function.declarations.add("declare void @llvm.x86.sse2.pause()")
-        function.call(function.symbol("llvm.x86.sse2.pause"))
+        function.effect("llvm.x86.sse2.pause")
 
 
 def _round_whole(x: Vector) -> Vector:
